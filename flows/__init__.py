@@ -1,0 +1,5 @@
+"""Prefect flows, and the servers that they run on."""
+
+from mqrnn.privacy import stop_telemetry
+
+stop_telemetry()

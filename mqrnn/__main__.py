@@ -1,0 +1,3 @@
+from mqrnn.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,105 @@
+"""The sample project: a synthetic shop, and a report that sets its backtest beside the truth."""
+
+import logging
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import polars as pl
+
+from mqrnn import shop
+from mqrnn.config import Project, read_project
+from mqrnn.display import render
+from mqrnn.errors import InputError
+from mqrnn.relations import relation
+from mqrnn.results import quantile_column
+from mqrnn.warehouse import Warehouse
+
+CONFIG = f"""\
+# A sample project. The shop and its sales are synthetic.
+name = "demo"
+
+[data]
+source.sales = "sales.parquet"
+source.items = "items.csv"
+query = "features.sql"
+id = ["store", "item"]
+time = "date"
+target = "units"
+active = "on_shelf"           # a stock-out is unknown demand, not zero demand
+known = ["price", "promo"]    # planned ahead: the future rows carry these
+static = ["store", "item", "category"]
+holidays = "DE"
+
+[forecast]
+horizon = {shop.HORIZON}
+quantiles = [0.1, 0.5, 0.9]
+
+[schedule]
+train = "0 2 * * 1"
+forecast = "0 6 * * *"
+"""
+QUERY = """\
+-- One row per store, item and day.
+select store, item, category, date, units, price, promo, on_shelf
+from sales
+join items using (item)
+"""
+KEY = ["store", "item", "date"]
+
+log = logging.getLogger(__name__)
+
+
+def write_project(folder: Path) -> Project:
+    """Write the sample project, or leave it as it is where `folder` already holds it."""
+    config = folder / "forecast.toml"
+    if not (config.is_file() and config.read_bytes() == CONFIG.encode()):
+        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(f"{folder} holds other files, or an edited demo; give the demo an empty folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = shop.generate_shop()
+        rows.drop("category", "true_mean").write_parquet(folder / "sales.parquet")
+        rows.select("item", "category").unique(maintain_order=True).write_csv(folder / "items.csv")
+        (folder / "features.sql").write_text(QUERY, encoding="utf-8")
+        config.write_text(CONFIG, encoding="utf-8")
+    log.info("A synthetic shop, with promotions, holidays, stock-outs and launches, is in %s", folder)
+    return read_project(config)
+
+
+def losses(project: Project) -> pl.DataFrame:
+    """The newest backtest's weighted quantile loss, for the model, the baseline and the true quantiles."""
+    warehouse, levels = Warehouse(project), project.forecast.quantiles
+    cells = warehouse.query("select store, item, ts as date, horizon, in_sample, actual from backtest_forecasts")
+    cells = cells.join(shop.generate_shop().select(*KEY, "true_mean"), on=KEY)
+    truth = pl.DataFrame(shop.true_quantiles(cells["true_mean"].to_numpy(), levels), list(map(quantile_column, levels)))
+    metrics = [
+        relation("backtest_metrics", scored=cells.with_columns(truth).with_columns(model=pl.lit("true quantiles"))),
+        warehouse.query("select * exclude run_id from backtest_metrics semi join backtest_forecasts using (run_id)"),
+    ]
+    loss = pl.col("quantile_loss").sum() / pl.col("abs_actual").sum()
+    return pl.concat(metrics).group_by("model").agg(loss=loss.round(4)).sort("loss")
+
+
+def report(project: Project, folder: Path) -> str:
+    sample = Warehouse(project).query(
+        "select store, item, ts, p10, p50, p90, round(mean, 1) as mean, status from latest_forecasts "
+        "where store = 'Centre' and item = 'chocolate-1' and horizon between 13 and 24 order by ts"
+    )
+    program = Path(sys.argv[0])
+    command = "mqrnn" if program.name != "mqrnn" or shutil.which("mqrnn") else shlex.quote(os.path.relpath(program))
+    config = shlex.quote(str(folder / "forecast.toml"))
+    return f"""
+The backtest's weighted quantile loss. The data is synthetic, so the true quantiles give the least to expect:
+
+{render(losses(project))}
+
+One forecast around Easter Sunday, which moves each year and falls on 2026-04-05:
+
+{render(sample)}
+
+Next:
+  {command} sql {config} "select item, sum(mean) as units from latest_forecasts group by item"
+  {command} serve {config}
+  For your own data, copy {config} and change its [data] section."""

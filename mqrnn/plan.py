@@ -1,0 +1,125 @@
+"""The choices that follow from the frequency, the horizon and the amount of data."""
+
+import math
+from dataclasses import dataclass
+
+from mqrnn.encoders import WARMUP
+from mqrnn.errors import InputError
+from mqrnn.panel import Panel
+
+DAY = 86_400
+MAX_LAGS, MAX_CONTEXT = 192, 4096
+# Work is counted in training steps of one member. It grows with the square root of the data, within these bounds.
+MIN_WORK, MAX_WORK = 3_000, 12_000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The widths of a panel's arrays, and the number of codes in each of its categories."""
+
+    calendar: int
+    slow_cycles: int  # the calendar's last columns, which place a step in its month and year
+    known: int
+    known_codes: list[int]
+    past: int
+    past_codes: list[int]
+    static: int
+    static_codes: list[int]
+    events: bool  # whether anything is known ahead besides the calendar's cycles
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that shapes a network. Lengths are in steps."""
+
+    inputs: Inputs
+    encoder: str
+    width: int
+    horizon: int
+    lead: int
+    seasons: list[int]
+    lags: int  # each position reads this many values one by one,
+    context: int  # and this many as means and as values of earlier seasons
+    stride: int  # between the positions of a window, and so between its forks
+    integer: bool
+    nonnegative: bool
+
+    @property
+    def reach(self) -> int:
+        return self.lead + self.horizon
+
+    @property
+    def history(self) -> int:
+        """How far before its origin a forecast reads."""
+        return max(self.context, 2 * self.lags) + WARMUP * self.stride
+
+    @property
+    def smoothing(self) -> int:
+        """The steps that make a recent level: one short season, or else a few."""
+        short = [season for season in self.seasons if season <= max(12, self.lags // 3)]
+        return min(short[0] if short else 4, self.lags)
+
+
+def natural_seasons(step_seconds: float) -> list[int]:
+    """The day, week and year in steps. A year of days or weeks is 52 weeks, which keeps the weekday."""
+    days = (1, 7) if step_seconds < DAY else (7, 364) if step_seconds < 28 * DAY else (365.25,)
+    lengths = [cycle * DAY / step_seconds for cycle in days]
+    return [
+        round(length) for length in lengths if 2 <= round(length) < MAX_CONTEXT and abs(length - round(length)) < 0.01
+    ]
+
+
+def choose_plan(
+    panel: Panel,
+    inputs: Inputs,
+    step_seconds: float,
+    horizon: int,
+    lead: int,
+    encoder: str,
+    width: int | None = None,
+    seasons: list[int] | None = None,
+    lags: int | None = None,
+    context: int | None = None,
+) -> Plan:
+    observed = panel.target[~panel.target.isnan()]
+    typical, reach = panel.typical_length(), lead + horizon
+    if lags and context and lags > context:
+        raise InputError(f"model.lags is {lags}, but lags are read from the context, which is {context}")
+    limit = context or MAX_CONTEXT
+    if seasons is None:
+        seasons = [season for season in natural_seasons(step_seconds) if season < min(int(panel.length.max()), limit)]
+    elif max(seasons, default=0) > limit:
+        raise InputError(f"model.seasons has {max(seasons)}, which is longer than the context of {limit}")
+    seasons = sorted(set(seasons))
+    shortest, longest = (seasons[0], seasons[-1]) if seasons else (1, 1)
+
+    if lags is None:
+        # Eight seasons where they are short and the series long, and otherwise a little over two.
+        few, many = 2 * shortest + 8, max(8 * shortest, 16)
+        lags = min(max(few, min(many, typical // 2) if many <= MAX_LAGS else few), MAX_LAGS, limit, max(typical, 4))
+    if context is None:
+        seasons_back = 4 if longest <= 200 else 1.1
+        context = max(
+            lags, longest, min(max(int(seasons_back * longest), 2 * lags), MAX_CONTEXT, int(panel.length.max()))
+        )
+    # Forks that are spread out share fewer targets. A stride that shares no factor with a season meets all its phases.
+    stride = max(1, min(round(reach**0.5), typical // 64))
+    while math.gcd(stride, shortest) > 1:
+        stride -= 1
+    return Plan(
+        inputs=inputs,
+        encoder=encoder,
+        width=width or 64,
+        horizon=horizon,
+        lead=lead,
+        seasons=seasons,
+        lags=lags,
+        context=context,
+        stride=stride,
+        integer=bool((observed == observed.round()).all()),
+        nonnegative=bool((observed >= 0).all()),
+    )
+
+
+def choose_work(panel: Panel) -> int:
+    return min(max(int(12 * math.sqrt(int((~panel.target.isnan()).sum()))), MIN_WORK), MAX_WORK)

@@ -1,0 +1,52 @@
+"""The network forecasts a fixed ladder of quantiles. Any other quantile, and the mean, are read off that ladder."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)
+MEDIAN = LEVELS.index(0.5)
+
+
+class Ladder(nn.Module):
+    """A median and positive steps away from it, so that the quantiles are ordered for any weights."""
+
+    start: Tensor
+    steps: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        gaps = 0.7 * _probit(list(LEVELS)).diff().float()
+        gap, level = torch.arange(len(gaps))[:, None], torch.arange(len(LEVELS))
+        self.register_buffer("start", gaps.expm1().log(), persistent=False)
+        self.register_buffer("steps", (gap < level).float() - (gap < MEDIAN).float(), persistent=False)
+
+    def forward(self, median: Tensor, gaps: Tensor) -> Tensor:
+        """[..., 1] and [..., Q − 1] to [..., Q]."""
+        return median + functional.softplus(gaps + self.start) @ self.steps
+
+
+def pinball(quantiles: Tensor, target: Tensor) -> Tensor:
+    """[..., Q] and [...] to the loss at each level, [..., Q]."""
+    error = target[..., None] - quantiles
+    return error * (error.new_tensor(LEVELS) - (error < 0).to(error.dtype))
+
+
+def read_quantiles(ladder: Tensor, levels: list[float]) -> Tensor:
+    """[..., Q] to [..., levels]. Between and beyond the rungs the distribution is taken as locally Gaussian."""
+    rungs, wanted = _probit(list(LEVELS)), _probit(levels)
+    below = (torch.searchsorted(rungs, wanted, right=True) - 1).clamp(0, len(LEVELS) - 2)
+    share = (wanted - rungs[below]) / rungs.diff()[below]
+    return ladder[..., below].lerp(ladder[..., below + 1], share)
+
+
+def read_mean(ladder: Tensor) -> Tensor:
+    """The integral of the quantile function, which is linear in the rungs."""
+    weights = read_quantiles(torch.eye(len(LEVELS), dtype=ladder.dtype), [(n + 0.5) / 2000 for n in range(2000)])
+    median = ladder[..., MEDIAN]
+    return median + (ladder - median[..., None]) @ weights.mean(-1)
+
+
+def _probit(levels: list[float]) -> Tensor:
+    probit: Tensor = torch.special.ndtri(torch.tensor(levels, dtype=torch.float64))
+    return probit

@@ -1,0 +1,1 @@
+"""One relation a file: features, metrics and the warehouse views."""

@@ -1,0 +1,139 @@
+"""What analysts see, through plain DuckDB."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import duckdb
+import polars as pl
+import pytest
+from samples import CONFIG, LAST, write_project
+
+from mqrnn import InputError
+from mqrnn.config import read_project
+from mqrnn.relations import relation
+from mqrnn.results import Run
+from mqrnn.sources import load_dataset
+from mqrnn.warehouse import Warehouse
+
+
+def open_store(folder, config=CONFIG):
+    project = read_project(write_project(folder, config=config))
+    return Warehouse(project), load_dataset(project)
+
+
+def publish(store, value, origin=LAST, in_sample=False, alongside=None, **quantiles):
+    warehouse, data = store
+    row = {"store": 1, "item": "it's", "origin": origin, "ts": origin + timedelta(1), "horizon": 1}
+    row |= (quantiles or {"p10": 0.0, "p50": value, "p90": 99.0}) | {
+        "mean": value,
+        "status": "ok",
+        "in_sample": in_sample,
+    }
+    run = Run("forecast", origin, "print", datetime.now(UTC), model_version=1, in_sample=in_sample)
+    run.tables["forecasts"] = pl.DataFrame([row], schema_overrides={"horizon": pl.Int32})
+    warehouse.publish(data, [run], alongside)
+
+
+def ask(store, sql):
+    with duckdb.connect(store[0].database, read_only=True) as connection:
+        return connection.execute(sql).fetchall()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return open_store(tmp_path / "it's [a] year=2024")
+
+
+def test_a_second_run_replaces_the_first_unless_it_is_in_sample(store):
+    publish(store, 1.0, in_sample=True)
+    publish(store, 2.0)
+    publish(store, 3.0)
+    publish(store, 4.0, in_sample=True)
+    assert ask(store, "select p50 from forecasts") == [(3.0,)]
+    assert ask(store, "select count(*) from runs") == [(4,)]
+
+
+def test_latest_forecasts_has_the_newest_origin_not_the_newest_run(store):
+    publish(store, 1.0)
+    publish(store, 2.0, origin=LAST - timedelta(7))
+    assert ask(store, "select store, item, origin, p50 from latest_forecasts") == [(1, "it's", LAST, 1.0)]
+    assert ask(store, "select count(*) from forecasts") == [(2,)]
+
+
+def test_changed_quantiles_join_the_old_ones_in_both_forms(store):
+    publish(store, 1.0, origin=LAST - timedelta(1))
+    other = open_store(store[0].project.folder, CONFIG.replace("horizon = 5", "horizon = 5\nquantiles = [0.025, 0.5]"))
+    publish(other, 2.0, p2_5=0.5, p50=2.0)
+    assert ask(store, "select p2_5, p10, p50 from forecasts order by origin") == [(None, 0, 1), (0.5, None, 2)]
+    long = ask(store, "select quantile, value from forecast_quantiles order by origin, quantile")
+    assert long == [(0.1, 0), (0.5, 1), (0.9, 99), (0.025, 0.5), (0.5, 2)]
+
+
+def test_a_publish_that_fails_at_the_last_moment_leaves_nothing(store):
+    @contextmanager
+    def failing():
+        raise OSError("the registry is down")
+        yield
+
+    publish(store, 1.0)
+    before = sorted(store[0].folder.rglob("*"))
+    with pytest.raises(OSError, match="down"):
+        publish(store, 2.0, alongside=failing())
+    assert sorted(store[0].folder.rglob("*")) == before
+
+
+def test_the_files_of_a_killed_run_stay_invisible(store):
+    publish(store, 1.0)
+    (file,) = (store[0].folder / "forecasts").glob("2*.parquet")
+    pl.read_parquet(file, glob=False).with_columns(run_id=pl.lit("killed")).write_parquet(
+        file.with_name("killed.parquet")
+    )
+    assert ask(store, "select count(*) from forecasts") == [(1,)]
+
+
+def test_an_analyst_who_holds_the_file_blocks_nothing_and_sees_the_new_run(store):
+    publish(store, 1.0)
+    script = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); input(); "
+    script += "print(db.execute('select p50 from latest_forecasts').fetchall())"
+    command = [sys.executable, "-c", script, store[0].database]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as analyst:
+        analyst.stdout.readline()
+        publish(store, 2.0)
+        assert store[0].query("select p50 from latest_forecasts").item() == 2.0
+        assert analyst.communicate("\n")[0].strip() == "[(2.0,)]"
+
+
+def test_the_views_work_when_attached_under_another_name(store):
+    publish(store, 1.0)
+    path = str(store[0].database).replace("'", "''")
+    with duckdb.connect() as connection:
+        connection.execute(f"attach '{path}' as plans (read_only)")
+        assert connection.execute("select p50 from plans.latest_forecasts").fetchall() == [(1.0,)]
+
+
+def test_a_moved_warehouse_is_whole_after_its_next_run(store, tmp_path):
+    publish(store, 1.0, origin=LAST - timedelta(1))
+    shutil.move(store[0].project.folder, tmp_path / "moved")
+    moved = open_store(tmp_path / "moved")
+    publish(moved, 2.0)
+    assert ask(moved, "select p50 from forecasts order by origin") == [(1.0,), (2.0,)]
+
+
+def test_another_projects_run_is_refused(store):
+    publish(store, 1.0)
+    with pytest.raises(InputError, match="name = 'shop', not 'other'"):
+        publish(open_store(store[0].project.folder, CONFIG.replace('"shop"', '"other"')), 2.0)
+
+
+def test_metrics_from_literal_rows():
+    scored = pl.DataFrame(
+        [(10.0, 4.0, False), (-2.0, 2.0, False), (3.0, 3.0, False), (None, 1.0, False), (500.0, 1.0, True)],
+        ["actual", "p2_5", "in_sample"],
+        orient="row",
+    ).with_columns(model=pl.lit("mqrnn"), horizon=1)
+    loss = 2 * (0.025 * 6 + 0.975 * 4)
+    (row,) = relation("backtest_metrics", scored=scored).rows()
+    assert row == ("mqrnn", 1, 0.025, pytest.approx(loss), 15, pytest.approx(loss / 15), pytest.approx(2 / 3), 3)
