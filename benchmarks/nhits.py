@@ -1,5 +1,6 @@
 """Time a fit of NHITS at its defaults on one core, for each general task of a suite.
 
+Every step costs the same, so two short fits give the time of the default 1,000 steps.
 Run it in an environment of its own, with `pip install neuralforecast polars pyarrow`:
 
     python benchmarks/nhits.py SUITE [TASK ...]
@@ -18,7 +19,7 @@ from neuralforecast.losses.pytorch import MQLoss
 from neuralforecast.models import NHITS
 
 
-def fit_seconds(task: dict, rows: pl.DataFrame) -> float:
+def fit_seconds(task: dict, rows: pl.DataFrame, steps: int) -> float:
     known, past, static = (task.get(role, []) for role in ("known", "past", "static"))
     categories = [name for name in (*known, *past, *static) if rows[name].dtype == pl.String]
     rows = (
@@ -34,6 +35,7 @@ def fit_seconds(task: dict, rows: pl.DataFrame) -> float:
     wanted = 168 if task["frequency"] == "1h" else max(2 * horizon, task["season"] + horizon)
     model = NHITS(
         h=horizon,
+        max_steps=steps,
         input_size=min(wanted, int(history) // 2),
         loss=MQLoss(quantiles=[decile / 10 for decile in range(1, 10)]),
         scaler_type="robust",
@@ -56,6 +58,6 @@ if __name__ == "__main__":
     suite = Path(sys.argv[1])
     tasks = tomllib.loads((suite / "tasks.toml").read_text())
     for name in sys.argv[2:] or [name for name, task in tasks.items() if not task.get("competition")]:
-        print(
-            f"{name}: {fit_seconds(tasks[name], pl.read_parquet(suite / 'data' / f'{name}.parquet')):.0f} s", flush=True
-        )
+        rows = pl.read_parquet(suite / "data" / f"{name}.parquet")
+        _, short, long = (fit_seconds(tasks[name], rows, steps) for steps in (1, 10, 70))  # the first warms up
+        print(f"{name}: {short + (long - short) * 990 / 60:.0f} s", flush=True)

@@ -52,7 +52,8 @@ def check_origin(project: Project, data: Dataset, time: str | None) -> int:
 
 @step
 def backtest(project: Project, data: Dataset, registry: Registry, run: Run) -> Backtest:
-    result = run_backtest(data, project.forecast, project.model, project.backtest)
+    options = project.model.shared_by(2 if run.kind == "train" else 1)
+    result = run_backtest(data, project.forecast, options, project.backtest)
     run.tables |= {"backtest_forecasts": result.forecasts, "backtest_metrics": result.metrics}
     registry.log_backtest(run, result)
     scores = [{"model": model, **result.scores(model)} for model in ("mqrnn", "seasonal_naive")]
@@ -64,7 +65,7 @@ def backtest(project: Project, data: Dataset, registry: Registry, run: Run) -> B
 
 @step
 def train(project: Project, data: Dataset, registry: Registry, run: Run) -> Version:
-    model = train_forecaster(data, data.last, project.forecast, project.model)
+    model = train_forecaster(data, data.last, project.forecast, project.model.shared_by(2))  # with the backtest
     model.predict(data, data.last)  # a model whose forecasts are not finite stops here, unregistered
     run.model_version = registry.register(run, model)
     return Version(run.model_version, model)

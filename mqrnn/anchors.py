@@ -51,9 +51,8 @@ class Anchors(nn.Module):
         raw = pick(history.values, ends[:, None] - 1 - (far - ahead).flatten())
         far_value = scale.encode(raw).view(*raw.shape[:3], *far.shape)
         back = torch.cat([torch.zeros_like(ahead), far], 1)
-        then = scale.encode(history.means(ends, back.flatten(), back.flatten() + smoothing)[0]).unflatten(
-            -1, back.shape
-        )
+        means, _ = history.means(ends, back.flatten(), back.flatten() + smoothing)
+        then = scale.encode(means).view(*raw.shape[:3], *back.shape)
         far_shift = (then[..., :1] - then[..., 1:]).nan_to_num(0).expand(len(lags), -1, -1, -1, -1)
 
         observed = torch.cat([near_seen, ~far_value.isnan()], -1)

@@ -71,7 +71,7 @@ def run_backtest(data: Dataset, task: config.Forecast, options: config.Model, se
     forecasts, scored = [], []
     for origin in origins:
         if settings.refit or origin == origins[0]:
-            model = train_forecaster(data, origin, task, options)
+            model = train_forecaster(data, origin, task, options.shared_by(len(origins) if settings.refit else 1))
         cells, table = model.predict(data, origin)
         actual = cells.join(actuals, on=["series", "step"], how="left", maintain_order="left")["actual"]
         forecasts.append(table.with_columns(actual))

@@ -123,6 +123,10 @@ class Model(Section):
     def budget_seconds(self) -> float | None:
         return float(self.budget[:-1]) * {"s": 1, "m": 60, "h": 3600}[self.budget[-1]] if self.budget else None
 
+    def shared_by(self, fits: int) -> Self:
+        """These options with an equal share of the budget."""
+        return self.model_copy(update={"budget": f"{self.budget_seconds / fits:f}s"}) if self.budget_seconds else self
+
     @field_validator("budget")
     @classmethod
     def _is_duration(cls, value: str | None) -> str | None:

@@ -37,6 +37,9 @@ holidays = "DE"
 horizon = {shop.HORIZON}
 quantiles = [0.1, 0.5, 0.9]
 
+[model]
+budget = "60s"                # keeps the demo short; without it, the data decides
+
 [schedule]
 train = "0 2 * * 1"
 forecast = "0 6 * * *"

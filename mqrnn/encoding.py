@@ -96,9 +96,9 @@ class Encoding:
         return Inputs(
             calendar=panel.calendar.shape[1],
             slow_cycles=count_slow_features(self.cycles),
-            known=panel.known.shape[1],
+            known=panel.known.shape[1] // 2,
             known_codes=sizes(columns.known),
-            past=panel.past.shape[1],
+            past=panel.past.shape[1] // 2,
             past_codes=sizes(columns.past),
             static=panel.static.shape[1],
             static_codes=sizes(columns.static) + ([len(self.series) + 1] if self.series else []),

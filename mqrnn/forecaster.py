@@ -23,6 +23,7 @@ from mqrnn.inference import predict_ladders
 from mqrnn.network import Network
 from mqrnn.plan import Inputs, Plan, choose_plan
 from mqrnn.prior import Prior
+from mqrnn.progress import progress_bar
 from mqrnn.quantiles import read_mean, read_quantiles
 from mqrnn.results import quantile_column
 from mqrnn.status import require_known_inputs, statuses
@@ -101,11 +102,10 @@ class Forecaster:
 
     def difference(self, columns: config.Columns, task: config.Forecast) -> str | None:
         """A key on which this model's training disagrees with the given config, and which needs a new one."""
-        keys = [(key, self.columns, columns) for key in config.Columns.model_fields if key != "missing"]
-        keys += [("horizon", self.task, task), ("lead", self.task, task)]
-        for key, trained, wanted in keys:
-            if getattr(trained, key) != getattr(wanted, key):
-                return f"{key} = {getattr(trained, key)!r}, not {getattr(wanted, key)!r}"
+        trained, wanted = dict(self.columns) | dict(self.task), dict(columns) | dict(task)
+        for key in (*config.Columns.model_fields, "horizon", "lead"):
+            if key != "missing" and trained[key] != wanted[key]:
+                return f"{key} = {trained[key]!r}, not {wanted[key]!r}"
         return None
 
     def save(self, path: str | Path) -> None:
@@ -179,9 +179,10 @@ def train_forecaster(data: Dataset, origin: int, task: config.Forecast, options:
     plan = choose_plan(
         panel, encoding.inputs(data.columns, panel), data.grid.seconds, task.horizon, task.lead, **overrides
     )
-    deadline = None if options.budget_seconds is None else started + options.budget_seconds
-    effort = Effort(options.steps, options.members, deadline, options.calibrate, options.seed)
-    trained = train_ensemble(panel.to(device), plan, effort)
+    seconds = None if options.budget_seconds is None else options.budget_seconds - (time.monotonic() - started)
+    with progress_bar() as report:
+        effort = Effort(options.steps, options.members, seconds, options.calibrate, options.seed, report)
+        trained = train_ensemble(panel.to(device), plan, effort)
     model = Forecaster(
         data.columns, task, data.grid, encoding, plan, trained_through=origin, device=device, **vars(trained)
     )

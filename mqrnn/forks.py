@@ -16,8 +16,9 @@ BATCH_FORKS, WINDOW_FORKS = 256, 8  # for each member
 HORIZONS = 8  # decoded in a step. Neighbouring horizons teach nearly the same, and the decoder is the costly part
 # A fork counts by its spread to this power. At 1 the loss is the one reported, but a few big series are memorised.
 SIZE_POWER = 0.25
-RECENCY = 0.8  # the oldest row is drawn e to this power times less often than the newest
-COLD_SHARE, YOUNG_SHARE, UNFAMILIAR_SHARE = 0.04, 0.1, 0.1
+RECENCY = 0.6  # the oldest row is drawn e to this power times less often than the newest
+# Of the windows, those shown no history and those shown part of it; of the static codes, those shown as unknown.
+COLD_SHARE, YOUNG_SHARE, UNFAMILIAR_SHARE = 0.04, 0.3, 0.1
 
 
 class Forks:
@@ -46,7 +47,8 @@ class Forks:
             (scale.spread / self.prior.unit) ** SIZE_POWER / self.odds[series, None, None].float() * ~target.isnan()
         )
         errors = pinball(ladders, ((self.blur(target) - scale.location) / scale.spread).float().nan_to_num(0)).sum(-1)
-        return (weight * errors).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1e-12)
+        losses: Tensor = (weight * errors).sum((1, 2, 3)) / weight.sum((1, 2, 3)).clamp(min=1e-12)
+        return losses
 
     def draw(self, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         """Series, and the origin of each window's last fork."""

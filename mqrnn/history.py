@@ -18,7 +18,7 @@ INPUT_LIMIT = 12.0
 GROWTH_LIMIT = 4.0  # beyond e to this power the inverse grows linearly, so that no weights overflow it
 COUNT_BLUR = 0.5  # a count stands for the interval that rounds to it
 BLOCKS = 8
-SUMMARIES = 5
+SUMMARIES, ROUGHNESSES = 5, 4
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,24 @@ class History:
         stop, start = (ends[:, None] - back.clamp(max=self.context) for back in (near, far))
         counts = pick(self._counts, stop) - pick(self._counts, start)
         return (pick(self._totals, stop) - pick(self._totals, start)) / counts, counts
+
+
+def roughness(lags: Tensor, seen: Tensor, plan: Plan) -> Tensor:
+    """[M, B, P, D] to the logarithms of four mean errors, which a network is slow to compute from the lags itself.
+
+    They are those of repeating the step before, the season before and the mean, and of the step before lately.
+    """
+
+    def error(gap: int, last: int) -> Tensor:
+        later = slice(max(gap, plan.lags - last), None)
+        earlier = slice(later.start - gap, -gap)
+        both = seen[..., later] * seen[..., earlier]
+        return (((lags[..., later] - lags[..., earlier]).abs_() * both).sum(-1) + 0.5) / (both.sum(-1) + 0.5)
+
+    season = next((season for season in plan.seasons if season < plan.lags), plan.smoothing)
+    flat = (lags.abs().sum(-1) + 0.5) / (seen.sum(-1) + 0.5)
+    errors = [error(1, plan.lags), error(season, plan.lags), flat, error(1, max(8, plan.smoothing))]
+    return torch.stack(errors, -1).log()
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:

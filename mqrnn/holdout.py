@@ -29,14 +29,14 @@ class Holdout:
         odds = forks.odds[forks.series[rows]].cumsum(0)
         rows = rows[torch.searchsorted(odds, torch.rand(count, dtype=odds.dtype, device=odds.device) * odds[-1:])]
         origins = forks.steps[rows] - plan.lead - 1 - torch.randint_like(rows, plan.horizon)
-        pairs, repeats = torch.stack([forks.series[rows], origins.clamp(min=self.cut)]).unique(
-            dim=1, return_counts=True
+        pairs, repeats = torch.unique(
+            torch.stack([forks.series[rows], origins.clamp(min=self.cut)]), dim=1, return_counts=True
         )
         self.series, self.origins = pairs
 
         horizons = torch.arange(plan.horizon, device=rows.device)
         target = forks.blur(fork_targets(panel, plan, self.series, self.origins[:, None], horizons)[:, 0])
-        # The odds of drawing a series already carry SIZE_POWER of its size, and errors grow with all of it.
+        # Errors are put in units of their series' size, so that a series counts by its odds, as it does in training.
         weight = repeats * forks.odds[self.series] ** (-1 / SIZE_POWER) / self.prior.unit
         self.weight, self.target = (weight[:, None] * ~target.isnan()).cpu(), target.nan_to_num(0).cpu()
         self.steps = (self.origins[:, None] + horizons).cpu()

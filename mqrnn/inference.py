@@ -1,4 +1,4 @@
-"""Decodes the origins that are asked for, a batch at a time, and averages the members' quantiles."""
+"""Decodes the origins that are asked for, a batch at a time, and pools the members' quantiles."""
 
 from collections.abc import Iterator
 
@@ -9,9 +9,23 @@ from mqrnn.encoders import WARMUP
 from mqrnn.network import Network
 from mqrnn.panel import Panel
 from mqrnn.prior import Prior
+from mqrnn.quantiles import LEVELS, MEDIAN
 from mqrnn.windows import cut_windows
 
 BATCH_VALUES = 4_000_000  # about how many numbers a batch's widest tensors hold
+
+DISAGREEMENT = 2.0  # members share their data, so they differ by less than they err
+
+
+def pool(ladders: Tensor) -> Tensor:
+    """[M, ..., Q] to [..., Q]: the members' mean quantiles, widened by as much as their medians disagree."""
+    ladder = ladders.mean(0)
+    if len(ladders) == 1:
+        return ladder
+    median = ladder[..., MEDIAN, None]
+    sigma = (ladder[..., LEVELS.index(0.9)] - ladder[..., LEVELS.index(0.1)]) / 2.563  # as for a Gaussian
+    widening = (1 + DISAGREEMENT * ladders[..., MEDIAN].var(0) / sigma.clamp(min=1e-6) ** 2).sqrt()
+    return median + (ladder - median) * widening[..., None]
 
 
 def predict_ladders(network: Network, panel: Panel, prior: Prior, series: Tensor, origins: Tensor) -> Iterator[Tensor]:
@@ -19,7 +33,7 @@ def predict_ladders(network: Network, panel: Panel, prior: Prior, series: Tensor
     plan, device = network.plan, panel.target.device
     size = network.members * plan.width * (plan.reach + WARMUP + plan.lags) + plan.context
     batch, horizons = max(1, BATCH_VALUES // size), torch.arange(plan.horizon, device=device)
-    for some, ends in zip(series.to(device).split(batch), origins.to(device).split(batch), strict=True):
+    for some, ends in zip(torch.split(series.to(device), batch), torch.split(origins.to(device), batch), strict=True):
         with torch.no_grad():
             ladders, scale = network(cut_windows(panel, plan, prior, some[None], ends[None], 1), prior, horizons)
-        yield (scale.location[0] + scale.spread[0] * ladders.mean(0)[:, 0].double()).cpu()
+        yield (scale.location[0] + scale.spread[0] * pool(ladders[:, :, 0]).double()).cpu()

@@ -5,12 +5,14 @@ added to the forecast, so that last week's promotion is not read as a higher lev
 weighted mean of anchors, such as last season's value.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from mqrnn.anchors import Anchors
 from mqrnn.encoders import ENCODERS, WARMUP
-from mqrnn.history import SUMMARIES, History, Scale, block_edges, pick
+from mqrnn.history import ROUGHNESSES, SUMMARIES, History, Scale, block_edges, pick, roughness
 from mqrnn.layers import Embedding, Linear
 from mqrnn.plan import Plan
 from mqrnn.prior import Prior
@@ -22,6 +24,7 @@ STEP_WIDTH = 32
 HORIZON_CONTEXT = 16
 DIGEST = 3  # channels that sum up a step's covariates, where many steps are read at once
 RECENT = 24  # steps whose covariates and masks a position reads one by one
+LATEST = 8  # lags that are also read as moves, in units of the usual move
 DROPOUT, LAG_NOISE = 0.15, 0.15
 
 
@@ -34,7 +37,8 @@ class StepMLP(nn.Module):
         super().__init__()
         inputs = plan.inputs
         self.embedding = Embedding(members, inputs.known_codes, EMBEDDING)
-        self.hidden = Linear(members, inputs.calendar + inputs.known + self.embedding.outputs, STEP_WIDTH, gain=1.4)
+        known = inputs.known * (1 + len(plan.comparisons)) + self.embedding.outputs
+        self.hidden = Linear(members, inputs.calendar + known, STEP_WIDTH, gain=1.4)
         self.output = Linear(members, STEP_WIDTH, 1 + DIGEST, gain=0.3) if inputs.events else None
         # The time of year can teach a season or memorise an accident, so only every other member sees it.
         sight = torch.ones(members, 1, 1, inputs.calendar)
@@ -68,34 +72,78 @@ class GlobalMLP(nn.Module):
         return specific.view(*states.shape[:3], len(horizons), -1), self.shared(states)[..., None, :]
 
 
+@dataclass(frozen=True)
+class Cells:
+    """What the local MLP knows of each forecast step besides its contexts. All are [M, B, F, K or 1, ·]."""
+
+    step: Tensor
+    effect: Tensor
+    anchors: Tensor
+    observed: Tensor
+    roughness: Tensor
+
+
 class LocalMLP(nn.Module):
     """From both contexts and one step's own inputs, that step's quantiles. Its weights serve every horizon."""
 
     def __init__(self, plan: Plan, members: int, anchors: Anchors) -> None:
         super().__init__()
         self.seasonal = anchors.seasonal
-        self.input = Linear(members, HORIZON_CONTEXT + STEP_WIDTH + 1 + anchors.count + anchors.seasonal, plan.width)
+        inputs = HORIZON_CONTEXT + STEP_WIDTH + 2 + ROUGHNESSES + anchors.count + anchors.seasonal
+        self.input = Linear(members, inputs, plan.width)
         self.horizon = nn.Parameter(torch.randn(members, 1, 1, plan.horizon, plan.width) * 0.1)
         self.hidden = Linear(members, plan.width, plan.width, gain=1.4)
         self.output = Linear(members, plan.width, len(LEVELS) + anchors.count, gain=0.1)
         self.ladder = Ladder()
 
-    def forward(
-        self,
-        contexts: tuple[Tensor, Tensor],
-        step: Tensor,
-        effect: Tensor,
-        anchors: tuple[Tensor, Tensor],
-        horizons: Tensor,
-    ) -> Tensor:
-        (specific, shared), (values, observed) = contexts, anchors
-        hidden = self.input(specific, step, effect, 0.5 * values, 1 - observed[..., : self.seasonal])
+    def forward(self, specific: Tensor, shared: Tensor, cells: Cells, horizons: Tensor) -> Tensor:
+        anchors, observed = cells.anchors, cells.observed
+        middle = mean_where(anchors.detach(), observed)
+        discord = (mean_where((anchors.detach() - middle).abs(), observed) + 0.02).log()
+        absent = 1 - observed[..., : self.seasonal]
+        hidden = self.input(specific, cells.step, cells.effect, discord / 2, cells.roughness / 2, anchors / 2, absent)
         hidden = self.hidden((hidden + shared + self.horizon.index_select(3, horizons)).relu_()).relu()
         with torch.autocast(hidden.device.type, enabled=False):  # three digits are too few for the forecast itself
-            offset, gaps, trust = self.output(hidden.float()).split([1, len(LEVELS) - 1, values.shape[-1]], -1)
-            weights = (2 * trust + 30 * (observed - 1)).softmax(-1)
-            ladder: Tensor = self.ladder((weights * values).sum(-1, keepdim=True) + offset + effect, gaps)
+            offset, gaps, trust = self.output(hidden.float()).split([1, len(LEVELS) - 1, anchors.shape[-1]], -1)
+            start = ((2 * trust + 30 * (observed - 1)).softmax(-1) * anchors).sum(-1, keepdim=True) + cells.effect
+            # Where repeating a step or a season errs little, the corrections and the intervals start small too.
+            unit = (0.7 * cells.roughness[..., :2].amin(-1, keepdim=True)).exp()
+            ladder: Tensor = start + unit * self.ladder(offset, gaps)
         return ladder
+
+
+class Reader(nn.Module):
+    """Gathers the recent target and covariates at each position into the encoder's input."""
+
+    def __init__(self, plan: Plan, members: int) -> None:
+        super().__init__()
+        self.plan, self.recent, inputs = plan, min(RECENT, plan.lags), plan.inputs
+        self.embedding = Embedding(members, inputs.past_codes, EMBEDDING)
+        past = inputs.past * (1 + len(plan.comparisons)) + self.embedding.outputs
+        self.past = Linear(members, past, DIGEST) if past else None
+        target = plan.lags + min(LATEST, plan.lags) + 2 * (len(block_edges(plan)) - 1) + SUMMARIES + ROUGHNESSES
+        recent = self.recent * (1 + DIGEST * (inputs.events + bool(past)))
+        self.output = Linear(members, target + recent + STEP_WIDTH, plan.width)
+
+    def forward(
+        self, windows: Windows, history: History, lags: Tensor, rough: Tensor, step: Tensor, digests: Tensor
+    ) -> Tensor:
+        """[M, B, P, W]"""
+        if self.past:
+            digests = torch.cat([digests, self.past(windows.past, self.embedding(windows.past_codes))], -1)
+        recent = digests[:, :, self.plan.lags - self.recent :].unfold(2, self.recent, self.plan.stride).flatten(-2)
+        moves = (lags[..., -LATEST:] - lags[..., -1:]).detach() / rough[..., :1].exp()
+        positions: Tensor = self.output(
+            (lags + LAG_NOISE * torch.randn_like(lags) if self.training else lags) / 2,
+            moves.asinh() * history.seen[..., -LATEST:] / 2,
+            1 - history.seen[..., -self.recent :],
+            history.blocks,
+            history.summaries,
+            rough,
+            step,
+            recent,
+        )
+        return positions
 
 
 class Network(nn.Module):
@@ -103,18 +151,11 @@ class Network(nn.Module):
 
     def __init__(self, plan: Plan, members: int) -> None:
         super().__init__()
-        self.plan, self.members, self.recent = plan, members, min(RECENT, plan.lags)
-        inputs = plan.inputs
-        self.static_embedding = Embedding(members, inputs.static_codes, EMBEDDING)
-        self.static = Linear(members, inputs.static + self.static_embedding.outputs, STEP_WIDTH + plan.width)
+        self.plan, self.members = plan, members
+        self.embedding = Embedding(members, plan.inputs.static_codes, EMBEDDING)
+        self.static = Linear(members, plan.inputs.static + self.embedding.outputs, STEP_WIDTH + plan.width)
         self.step_mlp = StepMLP(plan, members)
-        self.past_embedding = Embedding(members, inputs.past_codes, EMBEDDING)
-        past = inputs.past + self.past_embedding.outputs
-        self.past = Linear(members, past, DIGEST) if past else None
-
-        recent = self.recent * (1 + DIGEST * (inputs.events + bool(past)))
-        blocks = 2 * (len(block_edges(plan)) - 1)
-        self.input = Linear(members, plan.lags + recent + blocks + SUMMARIES + STEP_WIDTH, plan.width)
+        self.reader = Reader(plan, members)
         self.encoder = ENCODERS[plan.encoder](members, plan.width, DROPOUT)
         self.global_mlp = GlobalMLP(plan, members)
         self.anchors = Anchors(plan)
@@ -123,35 +164,34 @@ class Network(nn.Module):
     def forward(self, windows: Windows, prior: Prior, horizons: Tensor) -> tuple[Tensor, Scale]:
         """Quantiles [M, B, F, K, Q] at `horizons` [K], as (y − location) / spread, and each fork's scale."""
         plan, history = self.plan, History(windows, self.plan, prior)
-        static = self.static(windows.static, self.static_embedding(windows.static_codes))[:, :, None]
+        static = self.static(windows.static, self.embedding(windows.static_codes))[:, :, None]
         steps, effects, digests = self.step_mlp(windows, static[..., :STEP_WIDTH])
         origins = history.ends - plan.context + plan.lags - 1  # the positions' places among the steps
 
+        # The lags, clear of events. The location already holds the usual effect, so effects count from that.
         lag_effects = effects[..., : -plan.reach].unfold(-1, plan.lags, plan.stride)
         lags, usual = history.lags.expand_as(lag_effects), lag_effects[..., :1]
         if plan.inputs.events:
-            usual = (lag_effects * history.seen).sum(-1, True) / history.seen.sum(-1, True).clamp(min=1)
+            usual = mean_where(lag_effects, history.seen)
             lags = lags - (lag_effects - usual) * (history.effect_unit * history.seen)
+        rough = roughness(lags.detach(), history.seen, plan)
 
-        recent = digests[:, :, : -plan.reach]
-        if self.past:
-            recent = torch.cat([recent, self.past(windows.past, self.past_embedding(windows.past_codes))], -1)
-        positions = self.input(
-            0.5 * (lags + LAG_NOISE * torch.randn_like(lags) if self.training else lags),
-            1 - history.seen[..., -self.recent :],
-            history.blocks,
-            history.summaries,
-            steps.index_select(2, origins),
-            recent[:, :, plan.lags - self.recent :].unfold(2, self.recent, plan.stride).flatten(-2),
-        )
-        states = self.encoder(positions + static[..., STEP_WIDTH:])
+        step, past = steps.index_select(2, origins), digests[:, :, : -plan.reach]
+        states = self.encoder(self.reader(windows, history, lags, rough, step, past) + static[..., STEP_WIDTH:])
 
         future = digests[:, :, plan.lags + WARMUP * plan.stride :].unfold(2, plan.reach, plan.stride).flatten(-2)
-        contexts = self.global_mlp(states, future, horizons)
+        specific, shared = self.global_mlp(states, future, horizons)
 
         targets = origins[WARMUP:, None] + plan.lead + 1 + horizons  # [F, K]
         step = steps.index_select(2, targets.flatten()).unflatten(2, targets.shape)
         effect = ((pick(effects, targets) - usual[:, :, WARMUP:]) * history.effect_unit[:, :, WARMUP:])[..., None]
-        anchors = self.anchors(history, lags[:, :, WARMUP:], effect, horizons)
-        scale = history.scale.last(windows.forks)
-        return scale.unbend(self.local_mlp(contexts, step, effect, anchors, horizons)), scale
+        anchors, observed = self.anchors(history, lags[:, :, WARMUP:], effect, horizons)
+        cells, scale = (
+            Cells(step, effect, anchors, observed, rough[:, :, WARMUP:, None]),
+            history.scale.last(windows.forks),
+        )
+        return scale.unbend(self.local_mlp(specific, shared, cells, horizons)), scale
+
+
+def mean_where(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp(min=1)

@@ -11,10 +11,10 @@ from torch import Tensor
 from mqrnn.layers import Linear
 from mqrnn.network import Network
 
-ADAM_RATE, MUON_RATE = 3e-3, 8e-3
-MOMENTUM, WEIGHT_DECAY = 0.9, 0.1
+ADAM_RATE, MUON_RATE = 7e-3, 8e-3
+MOMENTUM, WEIGHT_DECAY = 0.9, 0.4
 WARMUP_STEPS = 30
-AVERAGING = 6  # the average at step n spans about the last n / AVERAGING steps
+AVERAGING = 4  # the average at step n spans about the last n / AVERAGING steps
 MIN_MUON_SIDE = 8
 
 

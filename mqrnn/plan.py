@@ -10,7 +10,7 @@ from mqrnn.panel import Panel
 DAY = 86_400
 MAX_LAGS, MAX_CONTEXT = 192, 4096
 # Work is counted in training steps of one member. It grows with the square root of the data, within these bounds.
-MIN_WORK, MAX_WORK = 3_000, 12_000
+MIN_WORK, MAX_WORK = 4_000, 12_000
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Inputs:
 
     calendar: int
     slow_cycles: int  # the calendar's last columns, which place a step in its month and year
-    known: int
+    known: int  # numeric columns
     known_codes: list[int]
     past: int
     past_codes: list[int]
@@ -52,6 +52,11 @@ class Plan:
     def history(self) -> int:
         """How far before its origin a forecast reads."""
         return max(self.context, 2 * self.lags) + WARMUP * self.stride
+
+    @property
+    def comparisons(self) -> list[int]:
+        """A covariate is set against its means over this many earlier steps: a promotion's second week is weaker."""
+        return [min(span, self.lags) for span in (1, 4, max(4 * self.smoothing, 13))]
 
     @property
     def smoothing(self) -> int:

@@ -46,7 +46,7 @@ def _create_store(file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
 
     def build(draft: Path) -> None:
-        store = SqlAlchemyStore(f"{SQLITE}{draft}", (file.parent / "mlruns").as_uri())
+        store = SqlAlchemyStore(f"{SQLITE}{draft}", (file.parent / "mlruns").as_uri())  # type: ignore[no-untyped-call]
         store.engine.dispose()
 
     with FileLock(file.with_name(f".{file.name}.lock")):
@@ -63,7 +63,7 @@ def open_registry(project: Project) -> Iterator["Registry"]:
     try:
         yield Registry(project, uri)
     finally:
-        mlflow.set_tracking_uri(before)
+        mlflow.set_tracking_uri(before)  # type: ignore[arg-type]  # None unsets it
 
 
 class Registry:
@@ -168,7 +168,7 @@ class Registry:
     def _log_points(self, run: Run, points: list[tuple[str, float | None, int]]) -> None:
         now = int(time.time() * 1000)
         metrics = [Metric(name, value, now, step) for name, value, step in points if value is not None]
-        self.client.log_batch(run.mlflow_run_id, metrics)
+        self.client.log_batch(str(run.mlflow_run_id), metrics)
 
 
 @contextmanager

@@ -21,7 +21,12 @@ def relation(name: str, **tables: pl.DataFrame) -> pl.DataFrame:
     with connect() as connection:
         for table, frame in tables.items():
             connection.register(table, frame)
-        return connection.sql(statement(name)).pl()
+        return fetch(connection, statement(name))
+
+
+def fetch(connection: duckdb.DuckDBPyConnection, sql: str) -> pl.DataFrame:
+    result = connection.sql(sql)
+    return pl.DataFrame(None if result is None else result.pl())
 
 
 def quote(identifier: str) -> str:

@@ -11,7 +11,7 @@ from mqrnn.config import Project
 from mqrnn.dataset import Dataset, build_dataset
 from mqrnn.errors import InputError
 from mqrnn.grid import Grid
-from mqrnn.relations import brief, connect, literal, quote, statement
+from mqrnn.relations import brief, connect, fetch, literal, quote, statement
 
 NUMBER = r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?"
 TIMESTAMP = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
@@ -48,7 +48,7 @@ def read_features(project: Project) -> pl.DataFrame:
             connection.execute(f"create view mqrnn_query as {query}")
             check_names(data.names, connection.table("mqrnn_query").columns)
             connection.execute("set variable wanted = ?", [data.names])
-            return connection.sql(statement("features")).pl()
+            return fetch(connection, statement("features"))
         except duckdb.Error as error:
             raise InputError(
                 f"{'the query failed' if data.query else 'cannot read the data'}: {brief(error)}"
@@ -87,7 +87,9 @@ def _attach(connection: duckdb.DuckDBPyConnection, name: str, pattern: str, proj
         if pattern.lower().endswith((".parquet", ".pq")):
             connection.execute(f"create view {quote(name)} as from read_parquet({files}, union_by_name = true)")
             schema = pl.scan_parquet(found[0], glob=False).collect_schema()
-            return next((dtype.time_zone for dtype in schema.values() if getattr(dtype, "time_zone", None)), None)
+            return next(
+                (each.time_zone for each in schema.values() if isinstance(each, pl.Datetime) and each.time_zone), None
+            )
         if pattern.lower().endswith((".csv", ".csv.gz")):
             _attach_csv(connection, name, files, project)
             return None
@@ -99,7 +101,7 @@ def _attach(connection: duckdb.DuckDBPyConnection, name: str, pattern: str, proj
 def _attach_csv(connection: duckdb.DuckDBPyConnection, name: str, files: str, project: Project) -> None:
     # The dialect is fixed, since the sniffer drops rows of a ragged file to find one that fits.
     dialect = "header = true, delim = ',', quote = '\"', escape = '\"', comment = '', skip = 0, all_varchar = true"
-    text = connection.sql(f"from read_csv({files}, {dialect}, union_by_name = true)").pl()
+    text = fetch(connection, f"from read_csv({files}, {dialect}, union_by_name = true)")
     if text.width == 1 and any(mark in text.columns[0] for mark in ";\t|"):
         raise InputError(f"the source {name!r} is not separated by commas: its header is {text.columns[0]!r}")
     typed = [_typed(column, project) for column in text]

@@ -19,7 +19,7 @@ from mqrnn.config import Project
 from mqrnn.dataset import Dataset
 from mqrnn.errors import InputError
 from mqrnn.files import write_atomically
-from mqrnn.relations import brief, connect, literal, statement
+from mqrnn.relations import brief, connect, fetch, literal, statement
 from mqrnn.results import Run, forecast_schema
 
 FORMAT = 1
@@ -73,8 +73,7 @@ class Warehouse:
             connection.execute(self._view_script())
             connection.execute(f"set timezone = {literal(self.project.data.timezone or 'UTC')}")
             try:
-                result = connection.sql(sql)
-                return pl.DataFrame() if result is None else result.pl()
+                return fetch(connection, sql)
             except duckdb.Error as error:
                 raise InputError(f"{brief(error)} (the views are {', '.join(VIEWS)})") from None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mqrnn.encoders import WARMUP
 from mqrnn.panel import Panel
@@ -71,9 +72,9 @@ def cut_windows(
         history=panel.targets(series, context).where(context >= start, torch.nan),
         level=level.where((positions >= start) & ~level.isnan(), prior.level(static, codes)[..., None]),
         calendar=_gather(panel.calendar, wide[..., plan.lags :].clamp(0, len(panel.calendar) - 1)),
-        known=_against_recent(_gather(panel.known, rows), plan.lags),
+        known=_against_recent(_gather(panel.known, rows), plan),
         known_codes=_gather(panel.known_codes, rows[..., plan.lags :]),
-        past=_against_recent(_gather(panel.past, rows[..., : -plan.reach]), plan.lags) * visible,
+        past=_against_recent(_gather(panel.past, rows[..., : -plan.reach]), plan) * visible,
         past_codes=_gather(panel.past_codes, rows[..., plan.lags : -plan.reach]) * visible,
         static=static,
         static_codes=codes,
@@ -85,9 +86,13 @@ def _gather(table: Tensor, rows: Tensor) -> Tensor:
     return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
 
 
-def _against_recent(numbers: Tensor, lags: int) -> Tensor:
-    """Drop the first `lags` steps, and measure the second half of the columns from their trailing mean."""
+def _against_recent(numbers: Tensor, plan: Plan) -> Tensor:
+    """Drop the first `lags` steps, and measure the second half of the columns from their means over earlier steps."""
     standard, moves = numbers.tensor_split(2, -1)
-    totals = moves.mT.double().cumsum(-1).mT
-    relative = moves[:, :, lags:] - (totals[:, :, lags:] - totals[:, :, :-lags]).float() / lags
-    return torch.cat([standard[:, :, lags:], relative], -1).clamp(-COVARIATE_LIMIT, COVARIATE_LIMIT)
+    totals, lags = functional.pad(moves.mT.double().cumsum(-1), (1, 0)).mT, plan.lags
+    parts = [standard[:, :, lags:]]
+    for span in plan.comparisons:
+        parts.append(
+            moves[:, :, lags:] - (totals[:, :, lags:-1] - totals[:, :, lags - span : -1 - span]).float() / span
+        )
+    return torch.cat(parts, -1).clamp(-COVARIATE_LIMIT, COVARIATE_LIMIT)

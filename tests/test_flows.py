@@ -73,7 +73,7 @@ def test_a_run_fills_every_view(trained):
         *["store", "item", "origin", "ts", "horizon", *NUMBERS],
         *["status", "in_sample", "model_version", "run_id"],
     ]
-    assert (latest.height, latest["store"].dtype, set(latest["origin"])) == (12 * 5, pl.Int64, {LAST})
+    assert (latest.height, latest["store"].dtype, set(latest["origin"])) == (12 * 5, pl.Int32, {LAST})
     assert all(ask(trained, f"from {view}").height for view in VIEWS)
     assert set(ask(trained, "from backtest_metrics")["model"]) == {"mqrnn", "seasonal_naive"}
     training = ask(trained, "from runs where kind = 'train'")
@@ -169,7 +169,8 @@ class TestOnOneServer:
     """Flows called from Python, and a team's worker, on a server that is already running."""
 
     @pytest.fixture(scope="class")
-    def pipeline(self, trained):
+    @classmethod
+    def pipeline(cls, trained):
         with prefect_server(read_project(trained), scheduling=True) as wait:
             from mqrnn.flows import pipeline
             from mqrnn.flows.launch import flush_prefect
