@@ -31,9 +31,9 @@ def run_task(arguments: argparse.Namespace, name: str, seed: int) -> dict:
     project = suites.project(arguments.suite, name, {"seed": seed, "device": arguments.device, **budget})
     task, data, settings = suites.tasks(arguments.suite)[name], load_dataset(project), project.backtest
     if arguments.rolling:
-        # The origins spread over at most a tenth of a typical history, and no target reaches the scored windows.
+        # The origins spread over at most a quarter of a typical history, and no target reaches the scored windows.
         end = data.origin(task["origins"][0])
-        step = max(1, min(task["horizon"], int(end - data.series["first"].median()) // 10 // ROLLING_ORIGINS))
+        step = max(1, min(task["horizon"], int(end - data.series["first"].median()) // 4 // ROLLING_ORIGINS))
         count = ROLLING_ORIGINS * (10 if data.series.height == 1 else 1)  # one series gives few cells an origin
         origins = [end - task["horizon"] - step * back for back in reversed(range(count))]
         settings = config.Backtest(origins=[data.grid.time(origin) for origin in origins])

@@ -127,4 +127,4 @@ def choose_plan(
 
 
 def choose_work(panel: Panel) -> int:
-    return min(max(int(12 * math.sqrt(int((~panel.target.isnan()).sum()))), MIN_WORK), MAX_WORK)
+    return min(max(int(11.5 * math.sqrt(int((~panel.target.isnan()).sum()))), MIN_WORK), MAX_WORK)

@@ -131,8 +131,8 @@ def test_calibration_widens_the_horizons_that_were_too_narrow_and_no_others():
     target = torch.randn(4000, 9, dtype=torch.float64) * torch.tensor([1.0] * 6 + [1.6] * 3)
     ladder, steps = GAUSSIAN.expand(4000, 9, -1), torch.arange(4000)[:, None].expand(-1, 9)
     factors = fit_calibration(ladder, target, torch.ones_like(target), steps)
-    assert factors[0].tolist() == pytest.approx([1, 1], abs=0.05)
-    assert factors[-1].min() > 1.3
+    assert factors[0] == pytest.approx(1, abs=0.05)
+    assert factors[-1] > 1.3
     assert (calibrate(ladder, factors).diff() > 0).all()
 
 
