@@ -1,5 +1,7 @@
 """The flows. Each takes the path of a forecast.toml, and publishes only in its last step."""
 
+from pathlib import Path
+
 from prefect import flow
 
 from mqrnn.config import read_project
@@ -9,7 +11,7 @@ from . import steps
 
 
 @flow(name="mqrnn-backtest", persist_result=False)
-def backtest(config: str) -> None:
+def backtest(config: Path) -> None:
     """Train up to the first origin, forecast every origin, and publish the scores."""
     project = read_project(config)
     data = steps.load_data(project)
@@ -20,20 +22,20 @@ def backtest(config: str) -> None:
 
 
 @flow(name="mqrnn-train", persist_result=False)
-def train(config: str) -> None:
+def train(config: Path) -> None:
     """Backtest, train on all the data, register the version, and promote it if it earns it."""
     project = read_project(config)
     data = steps.load_data(project)
     training = steps.begin("train", data, data.last)
     with open_registry(project) as registry, registry.track(training, data):
         scores = steps.backtest(project, data, registry, training)
-        challenger = steps.train(project, data, registry, training)
+        challenger = steps.train(project, data, registry, training, scores)
         winner = steps.choose_champion(project, data, registry, challenger, scores)
         steps.publish(project, data, registry, [training], promote=challenger if winner is challenger else None)
 
 
 @flow(name="mqrnn-forecast", persist_result=False)
-def forecast(config: str, origin: str | None = None) -> None:
+def forecast(config: Path, origin: str | None = None) -> None:
     """Forecast with the champion, by default from the last observed step, and publish."""
     project = read_project(config)
     with open_registry(project) as registry:
@@ -45,7 +47,7 @@ def forecast(config: str, origin: str | None = None) -> None:
 
 
 @flow(name="mqrnn-run", persist_result=False)
-def run(config: str) -> None:
+def run(config: Path) -> None:
     """Train, then forecast. The promotion and both sets of results take effect together."""
     project = read_project(config)
     data = steps.load_data(project)
@@ -53,7 +55,7 @@ def run(config: str) -> None:
     training = steps.begin("train", data, data.last)
     with open_registry(project) as registry, registry.track(training, data):
         scores = steps.backtest(project, data, registry, training)
-        challenger = steps.train(project, data, registry, training)
+        challenger = steps.train(project, data, registry, training, scores)
         winner = steps.choose_champion(project, data, registry, challenger, scores)
         runs = [training, steps.forecast(project, data, winner, step)]
         steps.publish(project, data, registry, runs, promote=challenger if winner is challenger else None)

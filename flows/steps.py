@@ -64,10 +64,10 @@ def backtest(project: Project, data: Dataset, registry: Registry, run: Run) -> B
 
 
 @step
-def train(project: Project, data: Dataset, registry: Registry, run: Run) -> Version:
+def train(project: Project, data: Dataset, registry: Registry, run: Run, scores: Backtest) -> Version:
     model = train_forecaster(data, data.last, project.forecast, project.model.shared_by(2))  # with the backtest
     model.predict(data, data.last)  # a model whose forecasts are not finite stops here, unregistered
-    run.model_version = registry.register(run, model)
+    run.model_version = registry.register(run, model, scores.beats_baseline)
     return Version(run.model_version, model)
 
 
@@ -75,12 +75,12 @@ def train(project: Project, data: Dataset, registry: Registry, run: Run) -> Vers
 def choose_champion(
     project: Project, data: Dataset, registry: Registry, challenger: Version, scores: Backtest
 ) -> Version:
-    """The challenger has seen newer data, so it wins unless its backtest lost to the baseline."""
+    """The challenger has seen newer data, so it wins unless it lost to the baseline and the champion did not."""
     if scores.beats_baseline:
         return challenger
     log.warning("Version %d lost to seasonal naive in its backtest", challenger.number)
     number = registry.champion_version()
-    if number is None:
+    if number is None or not registry.beat_baseline(number):
         return challenger
     champion = registry.load(number)
     if champion.difference(project.data, project.forecast) or champion.grid != data.grid:

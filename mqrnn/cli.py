@@ -96,7 +96,7 @@ def _check(arguments: argparse.Namespace) -> None:
         print(json.dumps(found))
     else:
         for name, value in (found | data.roles()).items():
-            print(f"{name:<12} {value:,}" if isinstance(value, int | float) else f"{name:<12} {value}")
+            print(f"{name:<12} {value:,.12g}" if isinstance(value, int | float) else f"{name:<12} {value}")
     try:
         require_known_inputs(data, data.last, project.forecast)
     except InputError as error:

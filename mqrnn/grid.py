@@ -105,17 +105,18 @@ def find_grid(times: pl.Series, frequency: str | None, timezone: str | None) -> 
     """The grid that most of `times` lie on. A stated frequency must be the one that they show."""
     recorded = getattr(times.dtype, "time_zone", None)
     distinct = times.unique().sort()
-    shown = _spacing(distinct)
+    if len(distinct) < 2:
+        raise InputError(f"{times.name!r} holds a single time, too little to learn from")
+    tick, gaps = _gaps(distinct)
+    size = _commonest(gaps)
     if frequency and (parts := FREQUENCY.fullmatch(frequency)):
+        shown, seconds, regular = _frequency(tick, size), size * TICK_SECONDS[tick], (gaps % size == 0).all()
         tick, size = UNITS[parts[2]][0], UNITS[parts[2]][1] * int(parts[1])
         if tick == "second" and size % DAY == 0:
             tick, size = "day", size // DAY
-    elif shown:
-        tick, size = shown
-    else:
-        raise InputError(f"{times.name!r} holds a single time, too little to learn from")
-    if shown and shown != (tick, size) and shown[1] * TICK_SECONDS[shown[0]] > size * TICK_SECONDS[tick]:
-        raise InputError(f"frequency is {frequency}, but the times in {times.name!r} are {_frequency(*shown)} apart")
+        # Sparse data has long gaps too, but not ones that are all multiples of a coarser step.
+        if regular and seconds > size * TICK_SECONDS[tick]:
+            raise InputError(f"frequency is {frequency}, but the times in {times.name!r} are {shown} apart")
     if tick != "second" and timezone is None and recorded == "UTC" and (distinct.dt.hour() != 0).any():
         raise InputError(f"{times.name!r} holds instants, whose dates depend on the place; set timezone")
     local = distinct.cast(pl.Datetime) if distinct.dtype == pl.Date else distinct
@@ -124,17 +125,14 @@ def find_grid(times: pl.Series, frequency: str | None, timezone: str | None) -> 
     return Grid(tick, size, phase, day if tick == "month" else 1, timezone or recorded)
 
 
-def _spacing(distinct: pl.Series) -> tuple[str, int] | None:
-    """The commonest gap between the sorted times."""
-    if len(distinct) < 2:
-        return None
+def _gaps(distinct: pl.Series) -> tuple[str, pl.Series]:
+    """The coarsest tick that tells the sorted times apart, and the gaps between them in it."""
     dates = distinct.dt.date()
     if dates.n_unique() < len(dates):
         tick = "second"
     else:
         tick = "month" if dates.dt.day().n_unique() == 1 or _at_month_ends(dates) else "day"
-    gaps = _ticks(distinct if tick == "second" else dates, tick).diff().drop_nulls()
-    return tick, max(1, _commonest(gaps))
+    return tick, _ticks(distinct if tick == "second" else dates, tick).diff().drop_nulls().clip(1)
 
 
 def _ticks(times: pl.Series, tick: str) -> pl.Series:

@@ -1,6 +1,7 @@
 """MLflow: the log of each training run, and the registry whose @champion is the model in service."""
 
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from mlflow.exceptions import MlflowException  # noqa: E402
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # noqa: E402
 
 CHAMPION = "champion"
+BEAT_BASELINE = "beat_seasonal_naive"
 SQLITE = "sqlite:///"
 MODEL_FILE = "model.safetensors"
 
@@ -69,7 +71,12 @@ def open_registry(project: Project) -> Iterator["Registry"]:
 class Registry:
     def __init__(self, project: Project, uri: str) -> None:
         self.project = project
-        self.client = mlflow.MlflowClient()
+        try:
+            self.client = mlflow.MlflowClient()
+            self.champion_version()
+        except Exception as error:  # each kind of store fails in its own way, and some quote the URI's password
+            where = re.sub(r"//.*@", "//", uri).partition("?")[0]
+            raise InputError(f"cannot open the MLflow store {where} ({type(error).__name__})") from None
         self._folder = Path(uri.removeprefix(SQLITE)).resolve().parent if uri.startswith(SQLITE) else None
 
     @contextmanager
@@ -100,7 +107,7 @@ class Registry:
         with _saved(backtest.model) as file:
             self.client.log_artifact(run.mlflow_run_id, str(file), "backtest")
 
-    def register(self, run: Run, model: Forecaster) -> int:
+    def register(self, run: Run, model: Forecaster, beat_baseline: bool) -> int:
         self._log_training(run, model, "fit")
         needs = [each for each in requires("mqrnn") or [] if "extra ==" not in each]
         with _saved(model) as file:
@@ -116,7 +123,11 @@ class Registry:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         version = self.client.create_model_version(
-            self.project.name, logged.model_uri, run.mlflow_run_id, model_id=logged.model_id
+            self.project.name,
+            logged.model_uri,
+            run.mlflow_run_id,
+            {BEAT_BASELINE: beat_baseline},
+            model_id=logged.model_id,
         )
         return int(version.version)
 
@@ -128,6 +139,9 @@ class Registry:
                 raise
             return None
         return int(aliases[CHAMPION]) if CHAMPION in aliases else None
+
+    def beat_baseline(self, version: int) -> bool:
+        return bool(self.client.get_model_version(self.project.name, str(version)).tags.get(BEAT_BASELINE) == "True")
 
     def load(self, version: int) -> Forecaster:
         with tempfile.TemporaryDirectory() as folder:

@@ -21,6 +21,7 @@ from samples import CONFIG, LAST, NUMBERS, small_shop, write_project
 
 import mqrnn
 from mqrnn.config import read_project
+from mqrnn.registry import open_registry
 from mqrnn.warehouse import VIEWS, Warehouse
 
 MQRNN = [sys.executable, "-m", "mqrnn"]
@@ -126,6 +127,13 @@ def test_first_runs_at_once_share_one_sound_store(tmp_path):
     assert not (tmp_path / "mlflow.db").exists()
 
 
+def test_a_store_that_cannot_be_opened_is_named_without_its_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "nosuchdb://me:secret@127.0.0.1/runs")
+    message = r"^cannot open the MLflow store nosuchdb://127.0.0.1/runs \(\w+\)$"
+    with pytest.raises(mqrnn.InputError, match=message), open_registry(read_project(write_project(tmp_path))):
+        pass
+
+
 def test_serve_fires_a_scheduled_run_and_stops_everything_on_ctrl_c(trained, tmp_path):
     config = trained.with_name("scheduled.toml")
     config.write_text(CONFIG + '[schedule]\nforecast = "* * * * *"\n[warehouse]\npath = "scheduled"')
@@ -196,6 +204,10 @@ class TestOnOneServer:
         assert champion(config) == 2
         assert ask(config, "select max(model_version) from runs").item() == 3
         assert set(ask(config, "from latest_forecasts")["model_version"]) == {2}
+        # Between two that lost, the one with the newer data serves.
+        client(config).set_registered_model_alias("shop", "champion", "3")
+        pipeline.train(config)
+        assert champion(config) == 4
 
     def test_a_failed_run_publishes_nothing_and_leaves_the_champion(self, pipeline, config, monkeypatch):
         before = {view: ask(config, f"from {view}").height for view in VIEWS}

@@ -80,3 +80,8 @@ def test_easters_peak_moves_with_easter(country):
     forecast = model.forecast(frame).filter(id="s0").sort("p50")
     assert forecast["ts"][-1] == date(2024, 3, 30)
     assert forecast["p50"][-1] > 1.5 * forecast["p50"].median()
+
+
+def test_a_sparse_series_may_state_a_frequency_finer_than_its_commonest_gap():
+    times = pl.Series("ts", [date(2024, 1, day) for day in (1, 4, 7, 10, 11, 14)])
+    assert find_grid(times, "1d", None).frequency == "1d"

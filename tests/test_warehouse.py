@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -16,7 +17,7 @@ from mqrnn.config import read_project
 from mqrnn.relations import relation
 from mqrnn.results import Run
 from mqrnn.sources import load_dataset
-from mqrnn.warehouse import Warehouse
+from mqrnn.warehouse import VIEWS, Warehouse
 
 
 def open_store(folder, config=CONFIG):
@@ -126,6 +127,21 @@ def test_another_projects_run_is_refused(store):
     publish(store, 1.0)
     with pytest.raises(InputError, match="name = 'shop', not 'other'"):
         publish(open_store(store[0].project.folder, CONFIG.replace('"shop"', '"other"')), 2.0)
+
+
+def test_a_warehouse_stored_in_format_1_opens_whole_and_takes_new_runs(tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored" / "warehouse-1", tmp_path / "warehouse")
+    store = open_store(tmp_path)
+    publish(store, 1.0, origin=LAST + timedelta(1))
+    counts = [ask(store, f"select count(*) from {view}")[0][0] for view in VIEWS]
+    assert dict(zip(VIEWS, counts, strict=True)) == {
+        "runs": 3,
+        "forecasts": 21,
+        "latest_forecasts": 1,
+        "forecast_quantiles": 63,
+        "backtest_forecasts": 20,
+        "backtest_metrics": 30,
+    }
 
 
 def test_metrics_from_literal_rows():
