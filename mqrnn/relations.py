@@ -42,5 +42,5 @@ def brief(error: duckdb.Error) -> str:
     """The cause, without DuckDB's list of reader options and its echo of the statement."""
     text = str(error)
     if "Error when sniffing" in text:
-        return "its rows do not all have as many comma-separated fields as its first line"
+        return "its rows differ in their number of comma-separated fields, or in their line ends"
     return " ".join(text.split("\n\n")[0].partition("Possible ")[0].split())

@@ -14,6 +14,7 @@ from mqrnn.grid import Grid
 from mqrnn.relations import brief, connect, fetch, literal, quote, statement
 
 NUMBER = r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?"
+AMOUNT = r"[+-]?\p{Sc} ?[\d.,]+|[+-]?[\d.,]+( ?[\p{Sc}%]| \S{1,4})?"  # $2.50, 1,200, 15%, 2.5 kg
 TIMESTAMP = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 # A CSV column takes the first type that spells all of its values, so 007 stays text and 01/02/2024 is not guessed.
 CSV_TYPES = {
@@ -24,7 +25,7 @@ CSV_TYPES = {
     "timestamp": TIMESTAMP,
     "timestamptz": TIMESTAMP + r"(Z|[+-]\d\d(:?\d\d)?)",
 }
-NO_VALUE = ["", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL"]
+NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"]
 
 
 def load_dataset(project: Project, grid: Grid | None = None) -> Dataset:
@@ -104,6 +105,7 @@ def _attach_csv(connection: duckdb.DuckDBPyConnection, name: str, files: str, pr
     text = fetch(connection, f"from read_csv({files}, {dialect}, union_by_name = true)")
     if text.width == 1 and any(mark in text.columns[0] for mark in ";\t|"):
         raise InputError(f"the source {name!r} is not separated by commas: its header is {text.columns[0]!r}")
+    text = text.filter(~pl.all_horizontal(pl.all().is_null()))  # spreadsheets save empty rows as commas
     typed = [_typed(column, project) for column in text]
     connection.register(f"{name} as text", text)
     connection.execute(f"create view {quote(name)} as select {', '.join(typed)} from {quote(f'{name} as text')}")
@@ -121,10 +123,12 @@ def _typed(column: pl.Series, project: Project) -> str:
         if values.str.contains(f"(?i)^({pattern})$").all():
             empty = ", ".join(map(literal, NO_VALUE))
             return f"(case when trim({name}) not in ({empty}) then trim({name}) end)::{kind} as {name}"
-    numbers = values.str.contains(f"(?i)^({NUMBER})$")
-    if column.name in (*data.known, *data.past) and data.query is None and numbers.sum() > len(values) / 2:
+    # A price with a stray word or a currency sign would otherwise be read as categories, unless the query mends it.
+    numbers, amounts = (values.str.contains(f"(?i)^({pattern})$") for pattern in (NUMBER, AMOUNT))
+    unmended = column.name in (*data.known, *data.past) and column.name not in (_query(project) or "")
+    if unmended and (numbers | amounts).sum() > len(values) / 2:
         raise InputError(
             f"column {column.name!r} holds numbers, but also {values.filter(~numbers)[0]!r}; "
-            "correct that value, or select the column in a query to read it as categories"
+            "write plain numbers, or name the column in a query to read it as categories"
         )
     return name

@@ -125,7 +125,9 @@ def test_csv_ids_keep_their_spelling(tmp_path, ids):
 
 def test_a_csv_from_windows_with_a_late_decimal_reads_whole(tmp_path):
     rows = table({"a": [1] * 40_000}, datetime(2020, 1, 1), "1h").with_columns(pl.col("y").cast(int))
-    text = "\ufeff" + rows.write_csv(line_terminator="\r\n") + "b,2020-01-01 00:00,2.6\r\nb,2020-01-01 01:00,NA\r\n"
+    text = (
+        "\ufeff" + rows.write_csv(line_terminator="\r\n") + "b,2020-01-01 00:00,2.6\r\nb,2020-01-01 01:00,NA\r\n,,\r\n"
+    )
     assert load_dataset(read_project(csv_project(tmp_path, text))).summary()["target_sum"] == 40_002.6
 
 
@@ -135,6 +137,7 @@ def test_a_csv_from_windows_with_a_late_decimal_reads_whole(tmp_path):
         ("id,ts,y,x\na,01/02/2024,1,1\na,01/03/2024,1,1\n", "'01/02/2024', which is not a time"),
         ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02,1,1\na,2024-01-03,1,5,1\n", "cannot read rows.csv"),
         ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02\na,2024-01-03,1,1\n", "cannot read rows.csv"),
+        ("id,ts,y,x\na,2024-01-01,1,$2.50\na,2024-01-02,1,$2.75\n", "'x' holds numbers, but also '$2.50'"),
         ("id;ts;y;x\na;2024-01-01;1;1\n", "not separated by commas"),
         ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02,1,2\na,2024-01-03,1,tbd\n", "'x' holds numbers, but also 'tbd'"),
     ],
