@@ -1,7 +1,6 @@
 """The sample project: a synthetic shop, and a report that sets its backtest beside the truth."""
 
 import logging
-import os
 import shlex
 import shutil
 import sys
@@ -38,7 +37,7 @@ horizon = {shop.HORIZON}
 quantiles = [0.1, 0.5, 0.9]
 
 [model]
-budget = "60s"                # keeps the demo short; without it, the data decides
+budget = "70s"                # keeps the demo short; without it, the data decides
 
 [schedule]
 train = "0 2 * * 1"
@@ -90,8 +89,7 @@ def report(project: Project, folder: Path) -> str:
         "select store, item, ts, p10, p50, p90, round(mean, 1) as mean, status from latest_forecasts "
         "where store = 'Centre' and item = 'chocolate-1' and horizon between 13 and 24 order by ts"
     )
-    program = Path(sys.argv[0])
-    command = "mqrnn" if program.name != "mqrnn" or shutil.which("mqrnn") else shlex.quote(os.path.relpath(program))
+    command = "mqrnn" if shutil.which("mqrnn") else shlex.quote(str(Path(sys.executable).with_name("mqrnn")))
     config = shlex.quote(str(folder / "forecast.toml"))
     return f"""
 The backtest's weighted quantile loss. The data is synthetic, so the true quantiles give the least to expect:

@@ -23,6 +23,7 @@ MIN_MEMBERS, MAX_MEMBERS = 4, 12
 FIRST_CHECK, CHECK_GROWTH = 40, 1.4
 PATIENCE = 4  # checks without a new best
 TOLERANCE = 1.01
+STRETCH = 4  # times the scout's steps, at most, where a budget cut it short
 LOG_EVERY = 25
 
 Curves = list[tuple[str, int, float]]
@@ -63,11 +64,13 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
         forks = Forks(panel, plan, Prior.learn(panel, plan.inputs.static_codes))
         found = _scout(Holdout(forks), plan, effort, work, deadline, curves)
 
-        work = work - found.work
+        work, steps, fewest = work - found.work, found.steps, MIN_MEMBERS
         if deadline is not None and found.pace:
             work = int((deadline - monotonic()) / found.pace)
-        steps = effort.steps or found.steps
-        members = effort.members or min(max(work // steps // 2 * 2, MIN_MEMBERS), MAX_MEMBERS)
+            if steps == found.work:  # the scout ran out of time while still learning, so length is what is short
+                steps, fewest = STRETCH * steps, 2
+        steps = effort.steps or steps
+        members = effort.members or min(max(work // steps // 2 * 2, fewest), MAX_MEMBERS)
         optimizer = Optimizer(Network(plan, members).to(device))
         for loss in _train(optimizer, forks, steps, deadline, partial(effort.report, "Training")):
             if loss is not None:
