@@ -23,7 +23,7 @@ MIN_MEMBERS, MAX_MEMBERS = 4, 12
 FIRST_CHECK, CHECK_GROWTH = 40, 1.4
 PATIENCE = 4  # checks without a new best
 TOLERANCE = 1.01
-STRETCH = 4  # times the scout's steps, at most, where a budget cut it short
+STRETCH = 4  # times the scout's steps, where a budget cut it short
 LOG_EVERY = 25
 
 Curves = list[tuple[str, int, float]]
@@ -68,7 +68,7 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
         if deadline is not None and found.pace:
             work = int((deadline - monotonic()) / found.pace)
             if steps == found.work:  # the scout ran out of time while still learning, so length is what is short
-                steps, fewest = STRETCH * steps, 2
+                steps, fewest = STRETCH * max(steps, FIRST_CHECK), 2
         steps = effort.steps or steps
         members = effort.members or min(max(work // steps // 2 * 2, fewest), MAX_MEMBERS)
         optimizer = Optimizer(Network(plan, members).to(device))
