@@ -20,7 +20,7 @@ def no_calibration(horizon: int) -> Tensor:
 
 
 def calibrate(ladder: Tensor, factors: Tensor) -> Tensor:
-    """Stretch [..., K, Q] about its median by the positive factors [K], which keeps its order."""
+    """Stretch [..., K, Q] about its median by the positive factors [K] or [..., K], which keeps its order."""
     median = ladder[..., MEDIAN, None]
     return median + (ladder - median) * factors[..., None]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from mqrnn.calibration import calibrate
 from mqrnn.encoders import WARMUP
 from mqrnn.network import Network
 from mqrnn.panel import Panel
@@ -22,10 +23,9 @@ def pool(ladders: Tensor) -> Tensor:
     ladder = ladders.mean(0)
     if len(ladders) == 1:
         return ladder
-    median = ladder[..., MEDIAN, None]
     sigma = (ladder[..., LEVELS.index(0.9)] - ladder[..., LEVELS.index(0.1)]) / 2.563  # as for a Gaussian
     widening = (1 + DISAGREEMENT * ladders[..., MEDIAN].var(0) / sigma.clamp(min=1e-6) ** 2).sqrt()
-    return median + (ladder - median) * widening[..., None]
+    return calibrate(ladder, widening)
 
 
 def predict_ladders(network: Network, panel: Panel, prior: Prior, series: Tensor, origins: Tensor) -> Iterator[Tensor]:

@@ -186,10 +186,8 @@ class Network(nn.Module):
         step = steps.index_select(2, targets.flatten()).unflatten(2, targets.shape)
         effect = ((pick(effects, targets) - usual[:, :, WARMUP:]) * history.effect_unit[:, :, WARMUP:])[..., None]
         anchors, observed = self.anchors(history, lags[:, :, WARMUP:], effect, horizons)
-        cells, scale = (
-            Cells(step, effect, anchors, observed, rough[:, :, WARMUP:, None]),
-            history.scale.last(windows.forks),
-        )
+        cells = Cells(step, effect, anchors, observed, rough[:, :, WARMUP:, None])
+        scale = history.scale.last(windows.forks)
         return scale.unbend(self.local_mlp(specific, shared, cells, horizons)), scale
 
 
