@@ -21,7 +21,7 @@ import suite as suites
 from mqrnn import config
 from mqrnn.backtest import run_backtest
 from mqrnn.display import render
-from mqrnn.sources import load_dataset
+from mqrnn.extraction import load_dataset
 
 ROLLING_ORIGINS = 10
 

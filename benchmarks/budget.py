@@ -11,8 +11,8 @@ from pathlib import Path
 
 from mqrnn import config, demo
 from mqrnn.backtest import run_backtest
+from mqrnn.extraction import load_dataset
 from mqrnn.results import Run
-from mqrnn.sources import load_dataset
 from mqrnn.warehouse import Warehouse
 
 with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-# The flows on a team's Prefect server and process worker. docs/scheduling.md has the commands.
+# The flows on a team's Prefect server and process worker. docs/operations.md has the commands.
 # MQRNN_CONFIG is the absolute path of forecast.toml on the worker, and MQRNN_NAME is the name in that file.
 name: mqrnn
 pull: []  # the flows come from the package that is installed on the worker
@@ -9,7 +9,7 @@ definitions:
     parameters:
       config: "{{ $MQRNN_CONFIG }}"
     concurrency_limit: { limit: 1, collision_strategy: ENQUEUE }
-    work_pool:
+    work_pool: &pool
       name: mqrnn
       job_variables:
         env:
@@ -21,7 +21,11 @@ definitions:
 deployments:
   - <<: *shared
     entrypoint: mqrnn.flows.pipeline:train
+    work_pool: { <<: *pool, name: mqrnn-gpu }
     schedules: [{ cron: "0 2 * * 1", timezone: UTC, slug: train }]
   - <<: *shared
     entrypoint: mqrnn.flows.pipeline:forecast
     schedules: [{ cron: "0 6 * * *", timezone: UTC, slug: forecast }]
+  - <<: *shared
+    entrypoint: mqrnn.flows.pipeline:monitor
+    schedules: [{ cron: "0 7 * * *", timezone: UTC, slug: monitor }]

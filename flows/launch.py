@@ -7,13 +7,14 @@ from importlib import import_module
 
 from mqrnn.config import Project
 from mqrnn.errors import InputError
+from mqrnn.extraction import load_dataset
 
 from .servers import prefect_server, server
 
 log = logging.getLogger(__name__)
 
 
-def run_flow(project: Project, name: str, **parameters: str | None) -> None:
+def run_flow(project: Project, name: str, **parameters: object) -> None:
     # The command reports a failure itself, once. The server's copy of the log keeps the traceback.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     _share_our_log()
@@ -36,12 +37,13 @@ def serve(project: Project) -> None:
         from prefect.settings import get_current_settings
         from prefect.types.entrypoint import EntrypointType
 
-        from mqrnn.registry import tracking_uri
+        from mqrnn.tracking import tracking_uri
 
         from . import pipeline
 
-        deployments, zone = [], project.data.timezone or "UTC"
-        for name, cron in project.schedule:
+        deployments, zone = [], project.data.timezone or load_dataset(project).grid.timezone or "UTC"
+        for name in ("train", "forecast", "monitor"):
+            cron = getattr(project.schedule, name)
             try:
                 schedules = [Cron(cron, timezone=zone)] if cron else []
             except ValueError:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from mqrnn.config import Project
 from mqrnn.errors import InputError
@@ -77,26 +77,42 @@ def prefect_server(project: Project, scheduling: bool) -> Iterator[Callable[[], 
     if _is_configured():
         yield _check_configured
         return
-    home = Path(os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect")))
-    home.mkdir(parents=True, exist_ok=True)
     # A proxy that is set for the internet must not carry our own traffic.
     os.environ["no_proxy"] = f"{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))},{HOST}".lstrip(",")
+    home = Path(os.environ.setdefault("PREFECT_HOME", str(project.state / "prefect")))
+    home.mkdir(parents=True, exist_ok=True)
+    address, serving = project.state / "server", FileLock(project.state / "server.lock")
     command = ["prefect", "server", "start", *([] if scheduling else ["--no-ui", "--no-services"])]
     env = {"PREFECT_API_URL": "{url}/api", "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui")}
     log = project.state / ("prefect.log" if scheduling else "prefect-run.log")
     with ExitStack() as stack:
+        stack.callback(os.environ.pop, "PREFECT_API_URL", None)
+        if not scheduling and _is_held(serving):  # by `mqrnn serve`, whose server is up
+            os.environ["PREFECT_API_URL"] = address.read_text()
+            yield _check_configured
+            return
         starting = FileLock(home / "start.lock")  # two first starts would race to migrate the database
         starting.acquire()
         stack.callback(starting.release)
         own = stack.enter_context(server(command, 4200 if scheduling else 0, "/api/health", log, env))
         os.environ["PREFECT_API_URL"] = f"{own.url}/api"
-        stack.callback(os.environ.pop, "PREFECT_API_URL")
 
         def wait() -> None:
             own.wait()
             starting.release()
+            if scheduling and not _is_held(serving):
+                address.write_text(f"{own.url}/api")
+                stack.enter_context(serving)
 
         yield wait
+
+
+def _is_held(lock: BaseFileLock) -> bool:
+    try:
+        with lock.acquire(timeout=0.1):
+            return False
+    except Timeout:
+        return True
 
 
 def _is_configured() -> bool:

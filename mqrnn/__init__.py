@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mqrnn.errors import ForecastError, InputError
+from mqrnn.errors import ForecastError, InputError, ServiceError
 
 if TYPE_CHECKING:
     from mqrnn.forecaster import Forecaster, fit, load
 
-__all__ = ["ForecastError", "Forecaster", "InputError", "fit", "load"]
+__all__ = ["ForecastError", "Forecaster", "InputError", "ServiceError", "fit", "load"]
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@ from mqrnn.history import History, pick
 from mqrnn.plan import Plan
 
 MAX_NEAR, MAX_FAR = 8, 4  # earlier seasons, for each season that repeats within the lags and for each that does not
-LEVELS = 3
+LEVELS = 6
 
 
 class Anchors(nn.Module):
@@ -59,8 +59,16 @@ class Anchors(nn.Module):
         value = torch.cat([near_value, far_value.nan_to_num(0) - effect], -1) * observed
         moved = value + torch.cat([near_shift, far_shift], -1) * observed
         latest, latest_seen = (values[..., None, -1:].expand(-1, -1, -1, len(horizons), 1) for values in (lags, seen))
-        always = torch.ones_like(latest_seen)
+        span = min(4 * smoothing, depth // 2 + 1)
+        overall = history.overall[:, :, -forks:].expand(len(lags), -1, -1, -1)
+        levels = [
+            lags[..., -span:].sum(-1, keepdim=True) / seen[..., -span:].sum(-1, keepdim=True).clamp(min=1),
+            lags[..., -max(13, 2 * smoothing) :].median(-1, keepdim=True).values,
+            torch.zeros_like(overall),
+            overall,
+        ]
+        steady = torch.cat(levels, -1)[..., None, :].expand(-1, -1, -1, len(horizons), -1)
         return (
-            torch.cat([value, moved, latest, level[..., :1], torch.zeros_like(latest)], -1),
-            torch.cat([observed, observed, latest_seen, always, always], -1),
+            torch.cat([value, moved, latest, level[..., :1], steady], -1),
+            torch.cat([observed, observed, latest_seen, latest_seen.new_ones(*latest_seen.shape[:-1], LEVELS - 1)], -1),
         )

@@ -2,33 +2,42 @@
 
 from statistics import NormalDist
 
+import numpy as np
 import polars as pl
 
-from mqrnn.dataset import Dataset
 from mqrnn.results import quantile_column
+from mqrnn.shards import Integers, Shard
 
 
-def seasonal_naive(
-    data: Dataset, origin: int, cells: pl.DataFrame, season: int, quantiles: list[float]
-) -> pl.DataFrame:
-    """The quantile columns for `cells`, which has a series and a step in each row."""
-    target, phase = pl.col("target"), (pl.col("step") % season).alias("phase")
-    history = data.rows.select("series", "step", "target").filter(pl.col("step") <= origin)
+class SeasonalNaive:
+    """Reads a shard once, for any number of origins."""
 
-    def typical_change(lag: int) -> pl.Expr:
-        return (target.diff(lag) ** 2).mean().sqrt()
+    def __init__(self, shard: Shard, season: int) -> None:
+        self.shard, self.season = shard, season
+        target = pl.col("target")
 
-    by_phase = history.drop_nulls().group_by("series", phase).agg(value=target.last())
-    by_series = history.group_by("series").agg(
-        latest=target.drop_nulls().last(), sigma=pl.coalesce(typical_change(season), typical_change(1))
-    )
-    # A series with no history gets the middle of the others.
-    value = pl.coalesce("value", "latest", pl.lit(by_series["latest"].median()))
-    seasons_ahead = (pl.col("step") - origin - 1) // season + 1
-    sigma = pl.coalesce("sigma", pl.lit(by_series["sigma"].median()), 0.0) * seasons_ahead.sqrt()
-    return (
-        cells.with_columns(phase)
-        .join(by_phase, on=["series", "phase"], how="left", maintain_order="left")
-        .join(by_series, on="series", how="left", maintain_order="left")
-        .select((value + NormalDist().inv_cdf(level) * sigma).alias(quantile_column(level)) for level in quantiles)
-    )
+        def typical_change(lag: int) -> pl.Expr:
+            change = target.diff(lag) ** 2
+            return (change.fill_null(0).cum_sum() / change.cum_count()).sqrt().fill_nan(None).over("series")
+
+        self.rows = shard.rows.select(
+            "level",
+            same_phase=target.forward_fill().over("series", pl.col("step") % season)
+            if shard.rows["target"].null_count()
+            else target,
+            sigma=pl.coalesce(typical_change(season), typical_change(1)),
+        )
+
+    def forecast(self, origin: int, series: Integers, steps: Integers, quantiles: list[float]) -> pl.DataFrame:
+        shard, season = self.shard, self.season
+        known = np.minimum(origin, shard.spans[2][series])
+        earlier = shard.at(self.rows["same_phase"], series, steps + (known - steps) // season * season)
+        latest, sigma = (shard.at(self.rows[name], series, origin, carry=True) for name in ("level", "sigma"))
+        # A series with no history gets the middle of the others.
+        value = pl.coalesce(earlier, latest, pl.lit(latest.median()), 0.0)
+        spread = pl.coalesce(sigma, pl.lit(sigma.median()), 0.0) * pl.Series(
+            np.sqrt((steps - origin - 1) // season + 1)
+        )
+        return pl.select(
+            (value + NormalDist().inv_cdf(level) * spread).alias(quantile_column(level)) for level in quantiles
+        )

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from datetime import date
+from functools import cache, lru_cache
 
-import holidays
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from mqrnn.errors import InputError
-from mqrnn.grid import DAY, Grid
+from mqrnn.grid import Grid
 from mqrnn.relations import relation
+from mqrnn.seasons import DAY
 
 CYCLE_DAYS = {"day": 1, "week": 7, "month": 30.5, "year": 365.25}
 HOLIDAY_REACH_DAYS = 7
@@ -21,6 +22,7 @@ DAY_OFF = "(day off)"
 def choose_cycles(grid: Grid, steps: int) -> list[str]:
     """The cycles that span several steps, and that the history has seen repeat."""
     step_days = grid.seconds / DAY
+    step_days = 1 if grid.frequency == "1bd" else step_days
     seen = [name for name, days in CYCLE_DAYS.items() if 3 * step_days < days and 1.5 * days <= steps * step_days]
     return [name for name in seen if name != "month" or step_days == 1]  # paydays show in daily data alone
 
@@ -29,6 +31,11 @@ def count_slow_features(cycles: list[str]) -> int:
     """How many of the features place a step in its month or year. They come last."""
     names = _cycle_features(pl.Series([], dtype=pl.Datetime)).columns
     return sum(name.partition("_")[0] in {"month", "year"} & set(cycles) for name in names)
+
+
+def days_off(place: str | None, first: date, last: date) -> list[date]:
+    days = _holidays(place, range(first.year, last.year + 1))[DAY_OFF] if place else []
+    return sorted(day for day in days if first <= day <= last)
 
 
 def choose_holidays(place: str | None, grid: Grid, first: int, last: int) -> list[str]:
@@ -40,11 +47,20 @@ def choose_holidays(place: str | None, grid: Grid, first: int, last: int) -> lis
     return sorted(name for name, days in found.items() if any(start <= day <= end for day in days))
 
 
+def is_day_off(place: str | None, grid: Grid, step: int) -> bool:
+    """Whether a step of a day or less lies on a public holiday."""
+    day = grid.day_of(step)
+    return grid.seconds < 7 * DAY and bool(days_off(place, day, day))
+
+
+@lru_cache(maxsize=4)
 def calendar_features(
-    grid: Grid, steps: range, cycles: list[str], place: str | None, names: list[str]
+    grid: Grid, steps: range, cycles: tuple[str, ...], place: str | None, names: tuple[str, ...]
 ) -> NDArray[np.float32]:
     """[steps, features]"""
     times = grid.times(pl.int_range(steps.start, steps.stop, eager=True))
+    if grid.ending and grid.tick == "second":  # the hour that ends at midnight belongs to the day before
+        times = grid.times(pl.int_range(steps.start - 1, steps.stop - 1, eager=True))
     local = times.cast(pl.Datetime) if times.dtype == pl.Date else times.dt.replace_time_zone(None)
     columns = []
     if place is not None:
@@ -76,7 +92,10 @@ def _around(days: list[date], dates: pl.Series, grid: Grid) -> list[NDArray[np.f
     return [HOLIDAY_GAIN * column for column in (through > before, *near, *(gap < min(span, 7) for gap in gaps))]
 
 
+@cache
 def _holidays(place: str, years: range) -> dict[str, list[date]]:
+    import holidays  # which is slow to load, and often not wanted
+
     country, _, region = place.upper().partition("-")
     try:
         kind = holidays.country_holidays(country, subdiv=region or None)

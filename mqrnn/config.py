@@ -1,34 +1,48 @@
 """The keys of forecast.toml. The Python API takes the same keys as keyword arguments."""
 
-import difflib
+import codecs
 import re
-import tomllib
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from mqrnn.errors import InputError
-
-MAX_HORIZON = 10_000
-FREQUENCY = re.compile(r"([1-9]\d*)(s|m|h|d|w|mo|q|y)")
+MAX_HORIZON, MAX_QUANTILES, MAX_COVARIATES = 10_000, 999, 500
+FREQUENCY = re.compile(r"([1-9]\d{0,5})(s|m|h|bd|d|w|mo|q|y)")
 RESULT_COLUMN = re.compile(
-    r"origin|ts|horizon|mean|status|in_sample|model_version|run_id|actual|quantile|value|p\d+(_\d+)?", re.IGNORECASE
+    r"origin|ts|horizon|mean|status|in_sample|model_version|run_id|actual|quantile|value|span|rollup_by|scenario"
+    r"|base_mean|lift|extrapolated|input|effect|p\d+(_\d+)?",
+    re.IGNORECASE,
 )
+DURATION_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def duration(text: str) -> timedelta:
+    if not re.fullmatch(r"\d{1,6}(\.\d+)?[smhd]", text):
+        raise ValueError(f"{text!r} is not a duration; write one such as 30s, 10m, 2h or 90d")
+    return timedelta(seconds=float(text[:-1]) * DURATION_UNITS[text[-1]])
+
+
+def _is_duration(text: str) -> str:
+    duration(text)
+    return text
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
+    return [value] if isinstance(value, str | int | float) else list(value) if isinstance(value, tuple) else value
 
 
-Names = Annotated[list[str], BeforeValidator(_as_list)]
+Listed = BeforeValidator(_as_list)
+Names = Annotated[list[str], Listed]
 Count = Annotated[int, Field(ge=1)]
+Steps = Annotated[int, Field(ge=0, le=MAX_HORIZON)]
+Duration = Annotated[str, AfterValidator(_is_duration)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 class Columns(Section):
@@ -36,27 +50,39 @@ class Columns(Section):
 
     id: Names = []
     time: str
+    hour: str | None = None
     target: str
+    time_format: str | None = None
     frequency: str | None = None
     timezone: str | None = None
+    stamps: Literal["start", "end"] = "start"
+    aggregate: Literal["sum", "mean"] | None = None
     missing: Literal["zero", "unknown"] | None = None
     active: str | None = None
+    delay: Steps = 0
     known: Names = []
     past: Names = []
     static: Names = []
     holidays: str | None = None
 
     @property
+    def times(self) -> list[str]:
+        return [self.time, *filter(None, [self.hour])]
+
+    @property
+    def covariates(self) -> list[str]:
+        return [*self.known, *self.past, *self.static]
+
+    @property
     def names(self) -> list[str]:
         """Every column that is read, once."""
-        active = [self.active] if self.active else []
-        return list(dict.fromkeys([*self.id, self.time, self.target, *active, *self.known, *self.past, *self.static]))
+        return list(dict.fromkeys([*self.id, *self.times, self.target, *filter(None, [self.active]), *self.covariates]))
 
     @field_validator("frequency")
     @classmethod
-    def _is_duration(cls, value: str | None) -> str | None:
+    def _is_frequency(cls, value: str | None) -> str | None:
         if value is not None and not FREQUENCY.fullmatch(value):
-            raise ValueError(f"{value!r} is not a frequency; write one such as 15m, 1h, 1d, 1w, 1mo, 1q or 1y")
+            raise ValueError(f"{value!r} is not a frequency; write one such as 15m, 1h, 1d, 1bd, 1w, 1mo, 1q or 1y")
         return value
 
     @field_validator("timezone")
@@ -68,78 +94,109 @@ class Columns(Section):
 
     @model_validator(mode="after")
     def _has_one_role_a_column(self) -> Self:
-        roles = [*self.id, self.time, self.target, *self.known, *self.past]
+        if len(self.covariates) > MAX_COVARIATES:
+            raise ValueError(f"{len(self.covariates)} covariates are past the limit of {MAX_COVARIATES}")
+        roles = [*self.id, *self.times, self.target, *self.known, *self.past]
         roles += [name for name in self.static if name not in self.id]
         for name in roles:
             if roles.count(name) > 1:
                 raise ValueError(f"column {name!r} is listed twice; give it one role")
+            if name == "*" or (name.startswith("^") and name.endswith("$")):
+                raise ValueError(f"column {name!r} has a name that Polars reads as a pattern; rename it")
         for name in self.id:
             if RESULT_COLUMN.fullmatch(name):
                 raise ValueError(f"id column {name!r} has the name of a result column; rename it")
+        if self.aggregate and not self.frequency:
+            raise ValueError("aggregate needs the frequency that rows add up to")
         return self
 
 
-class Data(Columns):
-    source: str | dict[str, str]
+class Reading(Section):
+    """How a text file or a workbook is read."""
+
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_encoding(cls, value: str) -> str:
+        try:
+            return codecs.lookup(value).name
+        except LookupError:
+            raise ValueError(f"{value!r} is not an encoding; write one such as cp1252 or utf-16") from None
+
+
+class Database(Section):
+    url: str = Field(repr=False)
+    sql: str = Field(repr=False)
+
+
+class Data(Columns, Reading):
+    source: str | Database | dict[str, str | Database] = Field(union_mode="left_to_right")
     query: str | None = None
+    wide: bool = False
+    reissued: str | Database | None = None
+
+    @property
+    def sources(self) -> dict[str, str | Database]:
+        return self.source if isinstance(self.source, dict) else {"source": self.source}
 
 
 class Forecast(Section):
     horizon: Annotated[int, Field(ge=1, le=MAX_HORIZON)]
-    lead: Annotated[int, Field(ge=0, le=MAX_HORIZON)] = 0
-    quantiles: Annotated[list[Annotated[float, Field(ge=0.001, le=0.999)]], BeforeValidator(_as_list)] = Field(
-        default=[0.1, 0.5, 0.9], min_length=1
+    lead: Steps = 0
+    quantiles: Annotated[list[Annotated[float, Field(ge=0.001, le=0.999)]], Listed] = Field(
+        default=[0.1, 0.5, 0.9], min_length=1, max_length=MAX_QUANTILES
     )
     integer: bool | None = None
     nonnegative: bool | None = None
+    totals: Annotated[list[Count], Listed] = []
+    rollups: Annotated[list[Names], Listed] = []
 
-    @property
-    def reach(self) -> int:
-        """Steps from the origin to the last one forecast."""
-        return self.lead + self.horizon
-
-    @field_validator("quantiles")
+    @field_validator("quantiles", "totals")
     @classmethod
     def _in_order(cls, value: list[float]) -> list[float]:
-        return sorted({round(level, 6) for level in value})
+        return sorted({round(each, 6) for each in value})
+
+    @model_validator(mode="after")
+    def _totals_lie_in_the_horizon(self) -> Self:
+        if max(self.totals, default=0) > self.horizon:
+            raise ValueError(f"totals has {max(self.totals)}, which is longer than the horizon of {self.horizon}")
+        return self
+
+    def ahead(self, columns: Columns) -> range:
+        """The steps that are forecast, counted from the last one whose target is known."""
+        return range(columns.delay + self.lead + 1, columns.delay + self.lead + self.horizon + 1)
 
 
 class Model(Section):
     """A key left out is chosen from the data: see plan.py."""
 
-    encoder: Literal["wavenet", "lstm"] = "wavenet"
+    encoder: Literal["wavenet", "lag", "lstm", "gru", "narx"] = "wavenet"
     seed: Annotated[int, Field(ge=0)] = 0
     device: Literal["cpu", "cuda"] | None = None
-    budget: str | None = None
+    budget: Duration | None = None
     steps: Count | None = None
-    members: Count | None = None
-    width: Annotated[int, Field(ge=2)] | None = None
-    context: Count | None = None
-    lags: Count | None = None
-    seasons: Annotated[list[Annotated[int, Field(ge=2)]] | None, BeforeValidator(_as_list)] = None
+    members: Annotated[int, Field(ge=1, le=256)] | None = None
+    width: Annotated[int, Field(ge=2, le=4096)] | None = None
+    context: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    lags: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    seasons: Annotated[list[Annotated[int, Field(ge=2)]] | None, Listed] = None
     calibrate: bool = True
-
-    @property
-    def budget_seconds(self) -> float | None:
-        return float(self.budget[:-1]) * {"s": 1, "m": 60, "h": 3600}[self.budget[-1]] if self.budget else None
 
     def shared_by(self, fits: int) -> Self:
         """These options with an equal share of the budget."""
-        return self.model_copy(update={"budget": f"{self.budget_seconds / fits:f}s"}) if self.budget_seconds else self
-
-    @field_validator("budget")
-    @classmethod
-    def _is_duration(cls, value: str | None) -> str | None:
-        if value is not None and not (re.fullmatch(r"\d+(\.\d+)?[smh]", value) and float(value[:-1]) > 0):
-            raise ValueError(f"{value!r} is not a duration; write one such as 30s, 10m or 2h")
-        return value
+        if self.budget is None:
+            return self
+        return self.model_copy(update={"budget": f"{min(duration(self.budget).total_seconds() / fits, 999_999):f}s"})
 
 
 class Backtest(Section):
     windows: Count | None = None
     origins: Annotated[list[datetime | date | str], Field(min_length=1)] | None = None
     step: Count | None = None
-    refit: bool = False
+    refit: bool | Literal["warm"] = False
 
     @model_validator(mode="after")
     def _places_origins_one_way(self) -> Self:
@@ -150,21 +207,39 @@ class Backtest(Section):
 
 class Store(Section):
     path: str = "warehouse"
+    publish: str | None = Field(default=None, repr=False)
 
 
 class Schedule(Section):
     train: str | None = None
     forecast: str | None = None
+    monitor: str | None = None
+    wait: Duration = "30m"
+    retrain: bool = False
+
+
+class Cluster(Section):
+    ray: str | None = None
+
+    @field_validator("ray")
+    @classmethod
+    def _is_address(cls, value: str | None) -> str | None:
+        # Given "auto" or "local", prefect-ray would start a cluster that listens on every interface.
+        if value is not None and not re.fullmatch(r".+:\d+", value):
+            raise ValueError("should be the host and port of a running cluster, such as 127.0.0.1:6379")
+        return value
 
 
 class Config(Section):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")]
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=60)]
     data: Data
     forecast: Forecast
-    model: Model = Model()
-    backtest: Backtest = Backtest()
-    warehouse: Store = Store()
-    schedule: Schedule = Schedule()
+    model: Model = Field(default_factory=Model)
+    backtest: Backtest = Field(default_factory=Backtest)
+    scenarios: dict[str, str] = {}
+    warehouse: Store = Field(default_factory=Store)
+    schedule: Schedule = Field(default_factory=Schedule)
+    cluster: Cluster = Field(default_factory=Cluster)
 
 
 class Project(Config):
@@ -178,68 +253,13 @@ class Project(Config):
 
     @property
     def state(self) -> Path:
-        """Where the embedded MLflow and Prefect keep their stores."""
+        """Where the embedded Prefect server, checkpoints and spilled data are kept."""
         return self.folder / ".mqrnn"
 
-
-SECTIONS: dict[str, type[Section]] = {
-    "data": Data,
-    "forecast": Forecast,
-    "model": Model,
-    "backtest": Backtest,
-    "warehouse": Store,
-    "schedule": Schedule,
-}
-S = TypeVar("S", bound=Section)
-
-
-def read_project(path: str | Path) -> Project:
-    file = Path(path).resolve()
-    try:
-        config = validate(Config, tomllib.loads(file.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
-    return Project(file=file, **dict(config))
-
-
-def split_keywords(keywords: dict[str, Any]) -> tuple[Columns, Forecast, Model]:
-    """Sort the keyword arguments of `fit` into their sections."""
-
-    def section(kind: type[S]) -> S:
-        return validate(kind, {key: value for key, value in keywords.items() if key in kind.model_fields})
-
-    allowed = [*Columns.model_fields, *Forecast.model_fields, *Model.model_fields]
-    for key in keywords:
-        if key not in allowed:
-            raise InputError(f"unknown key {key}{suggestion(key, allowed)}")
-    return section(Columns), section(Forecast), section(Model)
-
-
-def validate(kind: type[S], values: dict[str, Any]) -> S:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        # A misspelt key is also a missing one, and the spelling is the cause.
-        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    path = [str(part) for part in first["loc"][: 2 if kind is Config else 1]]
-    key = ".".join(path)
-    if first["type"] == "extra_forbidden":
-        homes = [name for name, section in SECTIONS.items() if path[-1] in section.model_fields]
-        siblings = list(SECTIONS.get(path[0], kind).model_fields)
-        hint = f"; it belongs under [{homes[0]}]" if homes else suggestion(path[-1], siblings)
-        raise InputError(f"unknown key {key}{hint}")
-    if first["type"] == "missing":
-        raise InputError(f"the key {key} is required")
-    if first["type"] == "value_error":
-        raise InputError(f"{key}: {first['ctx']['error']}".removeprefix(": "))
-    # A table may hold a URL with a password, so only plain values are quoted back.
-    found = "" if isinstance(first["input"], dict) else f", not {first['input']!r}"
-    raise InputError(f"{key}: {first['msg'].replace('Input should', 'should')}{found}")
-
-
-def suggestion(name: str, choices: list[str]) -> str:
-    lowered = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(name.lower(), lowered, n=1)
-    return f"; did you mean {lowered[close[0]]!r}?" if close else f"; the choices are {', '.join(choices)}"
+    def public(self) -> dict[str, Any]:
+        """The keys that shape a forecast, without those whose text can hold a password."""
+        hidden = {"query", "reissued"} | (set() if isinstance(self.data.source, str) else {"source"})
+        sections = {name: getattr(self, name) for name in ("data", "forecast", "model", "backtest")}
+        return {
+            name: keys.model_dump(mode="json", exclude=hidden, exclude_none=True) for name, keys in sections.items()
+        }

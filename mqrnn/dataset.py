@@ -1,144 +1,220 @@
-"""A user's table, checked and laid on its time grid."""
+"""A user's table, checked and laid on its time grid, in shards that hold whole series."""
 
 import hashlib
-from dataclasses import dataclass
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from mqrnn.checks import check_absent_rows, check_keys, read_columns
+from mqrnn import arrivals
+from mqrnn.calendars import is_day_off
+from mqrnn.checks import check_absent_rows, check_filled, check_names
 from mqrnn.config import Columns
-from mqrnn.errors import InputError
-from mqrnn.grid import Grid, find_grid, read_times
+from mqrnn.errors import InputError, LateDataError
+from mqrnn.files import Scratch
+from mqrnn.grid import Grid
+from mqrnn.layout import ENDED, Earlier, lay_out
+from mqrnn.reissued import Reissued, read_reissued
+from mqrnn.shards import Shard, StoredShard, fill, join_shards, slot
+from mqrnn.timeline import Timeline
+
+Time = str | date | datetime
+
+log = logging.getLogger(__name__)
 
 
-def slot(column: str) -> str:
-    """The name under which a covariate is kept, clear of our own columns and of Polars' patterns."""
-    return f"input:{column}"
+@dataclass(frozen=True)
+class Request:
+    """What a run asks of the data. By default: all of it, through its newest whole step."""
+
+    grid: Grid | None = None  # by default the one that the times show
+    origin: Time | None = None  # counts as whole, however few rows it has
+    slot: datetime | None = None  # the steps that had ended by this instant count, and no later ones
+    punctual: bool = False  # whether all of those must have arrived
+    earlier: Earlier | None = None  # stands for the rows before its `since`
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Series are numbered in the order of their ids, and `rows` has every step of each, in order."""
+    """Here and below an origin is the last step whose target is known. Users see it `delay` steps later."""
 
     columns: Columns
     grid: Grid
-    ids: pl.DataFrame  # one row a series; no columns where the table is a single series
-    series: pl.DataFrame  # series, first (step), and the static columns
-    rows: pl.DataFrame  # series, step, target, level, present, complete, and the known and past columns
+    shards: list[Shard | StoredShard]
+    first: int
+    since: int  # the first step that was read, which is later where rows stand for the earlier ones
     last: int  # the last step that has a target
+    counts: dict[str, float]
+    schema: pl.Schema  # of the id and static columns
+    categories: list[str]  # the covariates that are not numbers
+    reissued: Reissued | None
+    scratch: Scratch = field(repr=False)
 
-    def origin(self, time: str | date | datetime | None) -> int:
-        """The step at `time`, by default the last one observed."""
-        if time is None:
-            return self.last
-        step, first = self.grid.step(time), self.first
-        if not first <= step <= self.last:
-            raise InputError(
-                f"the origin {time} is outside the target's history, {self.grid.time(first)} to "
-                f"{self.grid.time(self.last)}"
-            )
+    def __iter__(self) -> Iterator[Shard]:
+        return (shard.load() for shard in self.shards)
+
+    def origin(self, time: Time | None) -> int:
+        """The step that is known at `time`, by default the last one observed."""
+        step = self.last if time is None else self.grid.step(time) - self.columns.delay
+        if not self.first <= step <= self.last:
+            bounds = f"{self.label(self.first)} to {self.label(self.last)}"
+            raise InputError(f"the origin {time} is outside the target's history, {bounds}")
         return step
 
-    @property
-    def first(self) -> int:
-        return int(self.series["first"].to_numpy().min())
+    def label(self, origin: int) -> date | datetime:
+        return self.grid.time(origin + self.columns.delay)
 
-    def label(self, series: int) -> str:
-        return ", ".join(f"{name}={self.ids[name][series]!r}" for name in self.ids.columns) or "the series"
+    def select(self, ids: pl.DataFrame) -> Shard:
+        """The series that have these ids."""
+
+        def numbers(shard: Shard) -> pl.Series:
+            wanted = ids.select(pl.col(name).cast(dtype) for name, dtype in shard.ids.schema.items())
+            found = shard.ids.with_row_index("horizon").join(wanted, on=self.columns.id, how="semi")
+            return found["horizon"].cast(pl.Int64).sort()
+
+        if not self.columns.id:
+            return self.shards[0].load()
+        found = [(each, numbers(each.load(rows=False)).to_numpy()) for each in self.shards]
+        return join_shards(
+            [each.load().take(series) for each, series in [pair for pair in found if len(pair[1])] or found[:1]]
+        )
 
     def summary(self) -> dict[str, Any]:
-        observed = self.rows["target"].drop_nulls()
-        return {
-            "series": self.series.height,
-            "rows": int(self.rows["present"].sum()),
-            "first": self.grid.time(self.first).isoformat(),
-            "last": self.grid.time(self.last).isoformat(),
-            "frequency": self.grid.frequency,
-            "target_sum": observed.sum(),
-            "observed": len(observed),
-            "absent_rows": self.rows.filter(~pl.col("present"), pl.col("step") <= self.last).height,
-            "future_rows": self.rows.filter("present", pl.col("step") > self.last).height,
-        }
-
-    def roles(self) -> dict[str, str]:
-        """How each covariate was read."""
-        schema = {**self.rows.schema, **self.series.schema}
-        return {
-            role: ", ".join(f"{name} ({'category' if schema[slot(name)] == pl.String else 'number'})" for name in names)
-            for role in ("known", "past", "static")
-            if (names := getattr(self.columns, role))
-        }
+        times = {"first": self.grid.time(self.first).isoformat(), "last": self.grid.time(self.last).isoformat()}
+        return {**self.counts, **times, "frequency": self.grid.frequency}
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the values, whatever the order of the source's rows and columns."""
         digest = hashlib.sha256()
-        for column in (*self.ids, *self.series, *self.rows.drop("level")):
-            if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+
+        def add(*tables: pl.DataFrame) -> None:
+            for column in (column for table in tables for column in table):
+                if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+                    values = column.cast(pl.String).drop_nulls().unique().sort()
+                    digest.update(values.str.join("\0").item().encode())
+                    column = column.cast(pl.String).cast(pl.Enum(values)).to_physical()
                 digest.update(column.cast(pl.Float64).to_numpy().tobytes())
-            else:
-                digest.update(column.cast(pl.String).fill_null("\0").str.join("\n").item().encode())
+
+        for shard in self:
+            add(shard.ids, shard.series, shard.rows.drop("series", "step", "level", "latest", "complete", "active"))
+        if self.reissued:
+            add(self.reissued.ids, self.reissued.rows)
         return digest.hexdigest()[:16]
 
 
-def build_dataset(frame: pl.DataFrame, columns: Columns, grid: Grid | None = None) -> Dataset:
-    """Check `frame` and lay it on `grid`, by default the one that its times show."""
-    table = read_columns(frame, columns)
-    times = read_times(frame[columns.time], grid.timezone if grid else columns.timezone)
-    grid = grid or find_grid(times, columns.frequency, columns.timezone)
-    ids, numbers = _number_series(frame, columns.id)
-    active = table[columns.active] if columns.active else pl.repeat(True, frame.height, eager=True)
-    rows = pl.DataFrame(
-        {"series": numbers, "step": grid.steps(times), "target": table[columns.target], "active": active}
-        | {slot(name): table[name] for name in (*columns.known, *columns.past, *columns.static)}
-    ).sort("series", "step")
-
-    last = rows.select(pl.col("step").filter(pl.col("target").is_not_null()).max()).item()
-    if last is None:
-        raise InputError(f"the target column {columns.target!r} has no values")
-    static = [slot(name) for name in columns.static]
-    series = rows.group_by("series", maintain_order=True).agg(
-        pl.col(static).drop_nulls().first(), first=pl.col("step").first(), end=pl.col("step").last()
+def build_dataset(
+    parts: pl.DataFrame | list[Path],
+    columns: Columns,
+    request: Request = Request(),
+    versions: pl.DataFrame | None = None,
+    scratch: Scratch | None = None,
+) -> Dataset:
+    """From a table, or folders of Parquet files that each hold whole series. `versions` are the reissued inputs."""
+    scratch, since = scratch or Scratch(), request.earlier.since if request.earlier else None
+    reissued = [name for name in columns.known if versions is not None and name in versions]
+    tables = (
+        [parts.lazy()]
+        if isinstance(parts, pl.DataFrame)
+        else [pl.scan_parquet(sorted(p.iterdir()), glob=False) for p in parts]
     )
-    sparse = Dataset(columns, grid, ids, series, rows, last)
-    check_keys(sparse, rows.select(static))
-    if columns.missing == "zero":
-        series = series.with_columns(pl.col("end").clip(lower_bound=last))
-    check_absent_rows(sparse, int((series["end"] - series["first"] + 1).sum()))
-    return Dataset(columns, grid, ids, series.drop("end"), _fill(rows.drop(static), series, columns, last), last)
-
-
-def _number_series(frame: pl.DataFrame, names: list[str]) -> tuple[pl.DataFrame, pl.Series]:
-    if not names:
-        return pl.DataFrame(), pl.zeros(frame.height, pl.Int64, eager=True)
-    keys = frame[names]
-    ids = keys.unique().sort(names)
-    numbers = keys.join(ids.with_row_index("run_id"), on=names, how="left", maintain_order="left")["run_id"]
-    return ids, numbers.cast(pl.Int64)  # run_id is a name that no id column may have
-
-
-def _fill(rows: pl.DataFrame, series: pl.DataFrame, columns: Columns, last: int) -> pl.DataFrame:
-    """Give every step a row. Covariates carry forward, so that they do not tell which rows were absent."""
-    known = [slot(name) for name in columns.known]
-    carried = [*known, *map(slot, columns.past), "active"]
-    rows = rows.with_columns(present=True, complete=pl.all_horizontal(True, *(pl.col(n).is_not_null() for n in known)))
-    lengths = (series["end"] - series["first"] + 1).to_numpy()
-    if lengths.sum() > rows.height:
-        shift = series["first"].to_numpy() - (lengths.cumsum() - lengths)
-        steps = np.arange(lengths.sum()) + shift.repeat(lengths)
-        full = pl.DataFrame({"series": np.arange(series.height).repeat(lengths), "step": steps})
-        rows = full.join(rows, on=["series", "step"], how="left", maintain_order="left")
-    rows = rows.with_columns(
-        pl.col([name for name in carried if rows[name].null_count()]).forward_fill().over("series"),
-        pl.col("present", "complete").fill_null(False),
+    tables = [table.with_columns(pl.lit(None, pl.Float64).alias(name) for name in reissued) for table in tables]
+    check_names(columns.names, tables[0].collect_schema().names())
+    tables = [table.select(*columns.names, *[ENDED] * (since is not None)) for table in tables]
+    timeline = _survey(
+        [each if since is None else each.filter(pl.col(ENDED).is_null()) for each in tables], columns, request
     )
-    target = pl.col("target")
-    if columns.missing == "zero":
-        target = pl.when(~pl.col("present") & (pl.col("step") <= last)).then(0.0).otherwise(target)
-    rows = rows.with_columns(target=pl.when(pl.col("active").fill_null(True)).then(target)).drop("active")
-    total, count = pl.col("target").fill_null(0).cum_sum(), pl.col("target").cum_count()
-    return rows.with_columns(level=total.over("series") / count.over("series"))
+
+    def keep(shard: Shard) -> Shard | StoredShard:
+        return shard if len(tables) == 1 else shard.store(scratch.path())
+
+    sparse, tallies, total = [], [], 0.0
+    for table in tables:
+        shard = lay_out(table.collect(), timeline, since)
+        tallies.append(arrivals.count_rows(shard))
+        total += shard.rows.select(pl.col("target").filter(pl.col("active").fill_null(True)).sum()).item()
+        sparse.append(keep(shard))
+    for folder in [] if isinstance(parts, pl.DataFrame) else parts:
+        shutil.rmtree(folder)
+    last = _last_step(pl.concat(tallies).group_by("step").sum().sort("step"), timeline, request)
+    grid, late = timeline.grid, {}
+    if columns.missing == "zero" and not is_day_off(columns.holidays, grid, last):
+        late = arrivals.find_late(lambda: (each.load() for each in sparse), columns.id, grid, last)
+
+    shards, firsts, counts = [], [], Counter[str]()
+    for each in sparse:
+        shard = arrivals.mark_late(each.load(), late)
+        check_absent_rows(shard, last)
+        shard = fill(shard, range(timeline.whole.start, last + 1), reissued)
+        present, future = pl.col("present"), pl.col("step") > last
+        found = shard.rows.select(
+            series=shard.series.height,
+            rows=present.sum(),
+            observed=pl.col("target").count(),
+            absent_rows=(~present & ~future).sum(),
+            future_rows=(present & future).sum(),
+        )
+        counts.update(found.row(0, named=True))
+        firsts.append(int(shard.spans[1].min()))
+        shards.append(keep(shard))
+        if isinstance(each, StoredShard):
+            shutil.rmtree(each.folder)
+    types = {**shard.rows.schema, **shard.series.schema}
+    return Dataset(
+        columns=columns,
+        grid=grid,
+        shards=shards,
+        first=min(firsts),
+        since=min(firsts) if since is None else since,
+        last=last,
+        counts={**counts, "target_sum": total},
+        schema=shard.attributes(list(dict.fromkeys(columns.id + columns.static))).schema,
+        categories=[name for name in columns.covariates if types[slot(name)] == pl.String],
+        reissued=None if versions is None else read_reissued(versions, timeline),
+        scratch=scratch,
+    )
+
+
+def _survey(tables: list[pl.LazyFrame], columns: Columns, request: Request) -> Timeline:
+    distinct = pl.concat(table.select(columns.times).unique(maintain_order=True).collect() for table in tables)
+    if distinct.is_empty():
+        raise (LateDataError if request.punctual else InputError)("the data has no rows")
+    if distinct.null_count().sum_horizontal().item():
+        for table in tables:
+            check_filled(table.collect(), columns)
+    return Timeline.survey(distinct.unique(maintain_order=True), columns, request.grid)
+
+
+def _last_step(counts: pl.DataFrame, timeline: Timeline, request: Request) -> int:
+    """The newest step that counts, given how many rows have a target at each."""
+    columns, grid, step = timeline.columns, timeline.grid, pl.col("step")
+    due = None if request.slot is None else int(grid.running(pl.Series([request.slot]))[0]) - 1 - columns.delay
+    counts = counts.filter(step < (timeline.whole.stop if due is None else min(timeline.whole.stop, due + 1)))
+    if counts.is_empty():
+        raise InputError(f"the target column {columns.target!r} has no values" + (f" by {request.slot}" if due else ""))
+    day_off, newest = partial(is_day_off, columns.holidays, grid), int(counts["step"][-1])
+    last = arrivals.newest_whole(counts, grid, day_off)
+    if due is not None and request.punctual:
+        for each in range(last + 1, due + 1):
+            if not (arrivals.is_usually_empty(counts, grid, each) or day_off(each)):
+                raise LateDataError(
+                    f"the run for {request.slot:%Y-%m-%d %H:%M %Z} needs {columns.target!r} through {grid.time(due)}, "
+                    f"but its rows are whole only through {grid.time(last)}. If they always come late, set delay"
+                )
+        return due
+    if request.origin is not None:
+        last = max(last, min(grid.step(request.origin) - columns.delay, newest))
+    if last < newest:
+        log.warning(
+            "The %d row(s) with a target after %s are far fewer than usual, so they wait for the rest",
+            counts.filter(step > last)["rows"].sum(),
+            grid.time(last),
+        )
+    return last

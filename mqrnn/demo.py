@@ -9,11 +9,12 @@ from pathlib import Path
 import polars as pl
 
 from mqrnn import shop
-from mqrnn.config import Project, read_project
+from mqrnn.config import Project
 from mqrnn.display import render
 from mqrnn.errors import InputError
 from mqrnn.relations import relation
 from mqrnn.results import quantile_column
+from mqrnn.validation import read_project
 from mqrnn.warehouse import Warehouse
 
 CONFIG = f"""\
@@ -35,13 +36,21 @@ holidays = "DE"
 [forecast]
 horizon = {shop.HORIZON}
 quantiles = [0.1, 0.5, 0.9]
+totals = [7, 28]              # quantiles of the sum over the first week, and over all four
+rollups = ["store"]           # and of the sum over each store's items
+
+[scenarios]
+chocolate_week = '''
+    update future set promo = true, price = round(0.8 * price, 2)
+    where category = 'chocolate' and not promo and date between '2026-03-23' and '2026-03-29'
+'''
 
 [model]
-budget = "70s"                # keeps the demo short; without it, the data decides
+budget = "60s"                # keeps the demo short; without it, the data decides
 
 [schedule]
 train = "0 2 * * 1"
-forecast = "0 6 * * *"
+# forecast = "0 6 * * *"      # would wait for yesterday's sales, which this shop does not have
 """
 QUERY = """\
 -- One row per store, item and day.
@@ -85,7 +94,19 @@ def losses(project: Project) -> pl.DataFrame:
 
 
 def report(project: Project, folder: Path) -> str:
-    sample = Warehouse(project).query(
+    warehouse = Warehouse(project)
+    totals = warehouse.query(
+        "select store, span as days, p10, p50, p90 from forecast_rollups where span > 1 order by all"
+    )
+    scenario = warehouse.query(
+        "select store, round(sum(base_mean)) as planned, round(sum(lift)) as extra_units from forecast_scenarios "
+        "where ts between '2026-03-23' and '2026-03-29' group by all order by all"
+    )
+    inputs = warehouse.query(
+        "select input, round(100 * importance, 1) as percent from input_importance "
+        "semi join stored.newest_backtest using (run_id) order by importance desc"
+    )
+    sample = warehouse.query(
         "select store, item, ts, p10, p50, p90, round(mean, 1) as mean, status from latest_forecasts "
         "where store = 'Centre' and item = 'chocolate-1' and horizon between 13 and 24 order by ts"
     )
@@ -100,7 +121,21 @@ One forecast around Easter Sunday, which moves each year and falls on 2026-04-05
 
 {render(sample)}
 
+Each store's total over the next days. Quantiles do not add, so these come from joint sample paths:
+
+{render(totals)}
+
+What if all chocolate were promoted, at 20% off, in the week of 2026-03-23?
+
+{render(scenario)}
+
+How much the loss rises when an input is shuffled:
+
+{render(inputs)}
+
 Next:
+  Open the report, {max(warehouse.reports.glob("*.html"))}
+  {command} explain {config} store=Centre item=chocolate-1
   {command} sql {config} "select item, sum(mean) as units from latest_forecasts group by item"
   {command} serve {config}
-  For your own data, copy {config} and change its [data] section."""
+  {command} init YOUR_FILE"""

@@ -1,7 +1,8 @@
-"""Turns a dataset into a panel, with the vocabularies and scalings learnt at training time."""
+"""Turns shards into panels, with the vocabularies and scalings learnt at training time."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,45 +11,16 @@ from torch import Tensor
 
 from mqrnn.calendars import calendar_features, choose_cycles, choose_holidays, count_slow_features
 from mqrnn.config import Columns
-from mqrnn.dataset import Dataset, slot
+from mqrnn.dataset import Dataset
 from mqrnn.errors import InputError
-from mqrnn.panel import Panel
+from mqrnn.panel import Panel, Versions
 from mqrnn.plan import Inputs
+from mqrnn.scaling import Scaling, tally
+from mqrnn.shards import Shard, slot
 
 MAX_CATEGORIES = 20_000  # rarer ones share the unknown category
 MIN_ROWS_TO_KNOW_A_SERIES = 100  # on fewer, a series' own embedding only memorises
-
-
-@dataclass(frozen=True)
-class Scaling:
-    mean: float
-    spread: float
-    floor: float | None  # set for a positive column, whose moves are read as ratios: a price cut of 10%
-    move: float
-
-    @classmethod
-    def learn(cls, values: pl.Series, series: pl.Series) -> Self:
-        value = pl.col("value")
-        frame = pl.DataFrame({"value": values, "series": series})
-        mean, spread, least = frame.select(mean=value.mean(), spread=value.std(ddof=0), least=value.min()).row(0)
-        floor = least / 2 if least is not None and least > 0 else None
-        moved = value.log() if floor else value - (mean or 0.0)
-        move = frame.select((moved - moved.mean().over("series")).std(ddof=0)).item()
-        # A column that never moved taught the network nothing, so a unit of 0 silences it.
-        noise = 1e-12 * abs(mean or 0.0)
-        return cls(
-            mean or 0.0,
-            spread if (spread or 0) > noise else 0.0,
-            floor,
-            move if (move or 0) > (1e-12 if floor else noise) else 0.0,
-        )
-
-    def standard(self, values: pl.Series) -> pl.Series:
-        return (values - self.mean) * (1 / self.spread if self.spread else 0.0)
-
-    def moves(self, values: pl.Series) -> pl.Series:
-        moved = (values.clip(self.floor) / self.mean).log() if self.floor else values - self.mean
-        return moved * (1 / self.move if self.move else 0.0)
+STACKED = ("target", "level", "known", "known_codes", "past", "past_codes", "static", "static_codes", "first", "length")
 
 
 @dataclass(frozen=True)
@@ -62,29 +34,38 @@ class Encoding:
     @classmethod
     def learn(cls, data: Dataset, origin: int) -> Self:
         """Learn from the rows up to `origin`, and from no others."""
-        rows = data.rows.filter(pl.col("step") <= origin)
-        observed = rows.drop_nulls("target")["series"]
-        if len(observed) < 2:
+        tallies: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        keys: list[str] = []
+        observed, first, reissued = 0, origin, data.reissued.names if data.reissued else []
+        for shard in data:
+            rows = shard.rows.filter(pl.col("step") <= origin)
+            seen = rows["series"].filter(rows["target"].is_not_null())
+            series = shard.series[seen.unique().sort()]
+            observed, first = observed + len(seen), series["first"].to_numpy().min(initial=first)
+            keys += _keys(shard).gather(series["series"]).head(MAX_CATEGORIES + 1 - len(keys)).to_list()
+            for name in (name for name in data.columns.covariates if name not in reissued):
+                table = series if name in data.columns.static else rows
+                column = table[slot(name)].rename("value")
+                counted = (
+                    column.drop_nulls().value_counts() if name in data.categories else tally(column, table["series"])
+                )
+                tallies[name].append(counted)
+        if observed < 2:
             raise InputError(
                 f"{data.columns.target!r} has under two values up to {data.grid.time(origin)} to learn from"
             )
-        series = data.series.filter(pl.col("series").is_in(observed.unique().implode()))
-        scalings, vocabularies = {}, {}
-        for name in (*data.columns.known, *data.columns.past, *data.columns.static):
-            table = series if name in data.columns.static else rows
-            column = table[slot(name)]
-            if column.dtype == pl.String:
-                counts = column.drop_nulls().rename("value").value_counts()
-                common = counts.sort("count", "value", descending=[True, False]).head(MAX_CATEGORIES)
-                vocabularies[name] = common["value"].to_list()
-            else:
-                scalings[name] = Scaling.learn(column, table["series"])
-        known = 1 < series.height <= min(MAX_CATEGORIES, len(observed) / MIN_ROWS_TO_KNOW_A_SERIES)
-        first = int(series["first"].to_numpy().min())
+        if data.reissued:
+            rows = data.reissued.rows.filter(pl.col("available") <= origin)
+            tallies |= {name: [tally(rows[slot(name)], rows["series"])] for name in reissued}
+
+        def commonest(counts: pl.DataFrame) -> list[str]:
+            ranked = counts.group_by("value").sum().sort("count", "value", descending=[True, False])
+            return ranked["value"].head(MAX_CATEGORIES).to_list()
+
         return cls(
-            scalings,
-            vocabularies,
-            _keys(data).gather(series["series"]).to_list() if known else None,
+            {name: Scaling.learn(pl.concat(parts)) for name, parts in tallies.items() if name not in data.categories},
+            {name: commonest(pl.concat(tallies[name])) for name in data.categories},
+            keys if 1 < len(keys) <= min(MAX_CATEGORIES, observed / MIN_ROWS_TO_KNOW_A_SERIES) else None,
             choose_cycles(data.grid, origin - first + 1),
             choose_holidays(data.columns.holidays, data.grid, first, origin),
         )
@@ -105,39 +86,62 @@ class Encoding:
             events=bool(columns.known or self.holidays),
         )
 
-    def panel(self, data: Dataset, origin: int, steps: range) -> tuple[Panel, pl.Series]:
-        """What is known at `origin` about `steps`, and the numbers of the series that have begun by their end."""
-        step = pl.col("step")
-        # A series that ended before `steps` keeps its last row, which holds its level.
-        rows = data.rows.filter(step < steps.stop, (step >= steps.start) | pl.col("series").is_last_distinct())
-        unknown = ["target", "level", *map(slot, data.columns.past)]
-        rows = rows.with_columns(pl.when(step <= origin).then(pl.col(name)).alias(name) for name in unknown)
-        spans = rows.group_by("series", maintain_order=True).agg(step.first(), pl.len().cast(pl.Int64))
-        series = data.series[spans["series"]]
-        length = _tensor(spans["len"])
-
-        static, static_codes = self._encode(series, data.columns.static)
+    def panel(self, shard: Shard, steps: range) -> Panel:
+        """Of a shard that `Shard.take` has cut to `steps`."""
+        columns, (_, first, end) = shard.columns, shard.spans
+        static, static_codes = self._encode(shard.series, columns.static)
         if self.series is not None:
-            own = _codes(_keys(data).gather(spans["series"]), self.series)
-            static_codes = torch.cat([static_codes, _tensor(own)[:, None]], 1)
-        known, known_codes = self._encode(rows, data.columns.known)
-        past, past_codes = self._encode(rows, data.columns.past)
-        calendar = calendar_features(data.grid, steps, self.cycles, data.columns.holidays, self.holidays)
-        panel = Panel(
-            target=_tensor(rows["target"]),
-            level=_tensor(rows["level"]),
-            known=known,
-            known_codes=known_codes,
-            past=past,
-            past_codes=past_codes,
+            static_codes = torch.cat([static_codes, _tensor(_codes(_keys(shard), self.series))[:, None]], 1)
+        calendar = calendar_features(shard.grid, steps, tuple(self.cycles), columns.holidays, tuple(self.holidays))
+        return Panel(
+            _tensor(shard.rows["target"]),
+            _tensor(shard.rows["level"].cast(pl.Float32)),
+            *self._encode(shard.rows, columns.known),
+            *self._encode(shard.rows, columns.past),
             static=static[:, : static.shape[1] // 2].asinh(),
             static_codes=static_codes,
-            offset=length.cumsum(0) - length,
-            first=_tensor(spans["step"]) - steps.start,
-            length=length,
+            first=torch.from_numpy(first - steps.start),
+            length=torch.from_numpy(end - first + 1),
             calendar=torch.from_numpy(calendar),
         )
-        return panel, spans["series"]
+
+    def training_panel(self, data: Dataset, origin: int) -> tuple[Panel, pl.DataFrame]:
+        """All that is known at `origin`, and each series' id and static columns. Many shards are mapped from files."""
+        steps, attributes, groups = range(data.first, origin + 1), [], []
+        files = {name: data.scratch.path() for name in STACKED if len(data.shards) > 1}
+        heights = Counter[str]()
+        for whole in data:
+            shard = whole.take(whole.begun(origin), steps)
+            panel = self.panel(shard, steps)
+            attributes.append(shard.attributes(data.schema.names()))
+            groups += [_tensor(data.reissued.groups(shard))] if data.reissued else []
+            for name, file in files.items():
+                heights[name] += len(getattr(panel, name))
+                with file.open("ab") as stream:
+                    stream.write(getattr(panel, name).numpy().tobytes())
+        mapped: dict[str, Any] = {}
+        for name, file in files.items():
+            like = getattr(panel, name)
+            flat = torch.from_file(str(file), True, file.stat().st_size // like.element_size(), dtype=like.dtype)
+            mapped[name] = flat.view(heights[name], *like.shape[1:])
+            file.unlink()  # the mapping keeps it for as long as the panel lives
+        versions = self._versions(data, steps, torch.cat(groups)) if groups else None
+        return replace(panel, **mapped, versions=versions), pl.concat(attributes)
+
+    def _versions(self, data: Dataset, steps: range, groups: Tensor) -> Versions:
+        assert data.reissued
+        names, numbers = data.reissued.names, [name for name in data.columns.known if name in self.scalings]
+        rows = data.reissued.rows.filter(
+            pl.col("step").is_between(steps[0], steps[-1]), pl.col("available") <= steps[-1]
+        )
+        if rows.is_empty():
+            raise InputError(
+                f"no version of {', '.join(names)} was available by {data.grid.time(steps[-1])} to learn from"
+            )
+        places = [numbers.index(name) + half for half in (0, len(numbers)) for name in names]
+        step, available = (_tensor(rows[name] - steps.start) for name in ("step", "available"))
+        keys = Versions.key(_tensor(rows["series"]), step, available, len(steps))
+        return Versions(keys, self._encode(rows, names)[0], torch.tensor(places), groups, len(steps))
 
     def _encode(self, table: pl.DataFrame, names: list[str]) -> tuple[Tensor, Tensor]:
         standard, moves, codes = [], [], []
@@ -159,10 +163,10 @@ class Encoding:
         return matrix(standard + moves, np.float32), matrix(codes, np.int32)
 
 
-def _keys(data: Dataset) -> pl.Series:
-    if not data.ids.width:
-        return pl.Series([""])
-    return data.ids.select(pl.concat_str(pl.all(), separator="\x1f")).to_series()
+def _keys(shard: Shard) -> pl.Series:
+    if not shard.ids.width:
+        return pl.Series([""] * shard.series.height, dtype=pl.String)
+    return shard.ids.select(pl.concat_str(pl.all(), separator="\x1f")).to_series()
 
 
 def _codes(column: pl.Series, vocabulary: list[str]) -> pl.Series:

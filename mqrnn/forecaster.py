@@ -1,211 +1,158 @@
-"""A trained model, from tables in to tables out. Training, backtests and production all pass through here."""
+"""The Python interface: Polars or pandas frames in, and the same kind out."""
 
-import logging
-import time
-from dataclasses import asdict, dataclass
-from datetime import date, datetime
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
-from mqrnn import config
-from mqrnn.calibration import calibrate
+from mqrnn import config, explanation, ranks
 from mqrnn.checks import check_names
-from mqrnn.dataset import Dataset, build_dataset
-from mqrnn.encoding import Encoding, Scaling
-from mqrnn.errors import ForecastError, InputError
-from mqrnn.grid import Grid
-from mqrnn.inference import predict_ladders
-from mqrnn.network import Network
-from mqrnn.plan import Inputs, Plan, choose_plan
-from mqrnn.prior import Prior
-from mqrnn.progress import progress_bar
-from mqrnn.quantiles import read_mean, read_quantiles
-from mqrnn.results import quantile_column
-from mqrnn.status import require_known_inputs, statuses
-from mqrnn.storage import in_folder, read_model, write_model
-from mqrnn.training import Effort, train_ensemble
+from mqrnn.dataset import Dataset, Request, Time, build_dataset
+from mqrnn.errors import InputError
+from mqrnn.fitting import train_model
+from mqrnn.model import Model
+from mqrnn.prediction import Job, predict
+from mqrnn.status import require_known_inputs
+from mqrnn.validation import check_rollups, split_keywords, validate
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 Frame = TypeVar("Frame", pl.DataFrame, "pd.DataFrame")
+AnyFrame: TypeAlias = "pl.DataFrame | pd.DataFrame"
 
-log = logging.getLogger(__name__)
 
+class Forecaster(Model):
+    """Every method takes a `frame` with the columns that the model was fitted on: the history, and future rows with
+    the known inputs. `origin` is by default the last step that has a target. `reissued` is as for `fit`.
+    """
 
-@dataclass
-class Forecaster:
-    columns: config.Columns
-    task: config.Forecast
-    grid: Grid
-    encoding: Encoding
-    plan: Plan
-    prior: Prior
-    network: Network
-    calibration: Tensor
-    trained_through: int  # a step
-    steps: int
-    curves: list[tuple[str, int, float]]  # name, training step, loss
-    device: torch.device
+    def forecast(self, frame: Frame, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
+        """One row per series and horizon."""
+        return self._predict("forecasts", frame, origin, reissued)
 
-    def forecast(self, frame: Frame, origin: str | date | datetime | None = None) -> Frame:
-        """Forecast every series of `frame` from `origin`, by default the last step that has a target.
+    def totals(
+        self,
+        frame: Frame,
+        spans: list[int] | None = None,
+        origin: Time | None = None,
+        reissued: "AnyFrame | None" = None,
+    ) -> Frame:
+        """Quantiles of each series' sum over the first steps of the horizon, by default all of them."""
+        return self._predict("totals", frame, origin, reissued, totals=spans or self.task.totals or [self.task.horizon])
 
-        `frame` has the columns that the model was fitted on: the history, and future rows with the known inputs.
-        The result is the same kind of frame, with one row per series and horizon.
-        """
-        data = build_dataset(_as_polars(frame, self.columns), self.columns, self.grid)
-        step = data.origin(origin)
-        require_known_inputs(data, step, self.task)
-        _, table = self.predict(data, step)
-        return table if isinstance(frame, pl.DataFrame) else table.to_pandas()
+    def rollups(
+        self,
+        frame: Frame,
+        by: str | list[str] | None = None,
+        origin: Time | None = None,
+        reissued: "AnyFrame | None" = None,
+    ) -> Frame:
+        """Quantiles of the sum over the series that agree on the id or static columns `by`."""
+        rollups = (self.task.rollups or [[]]) if by is None else [by]
+        return self._predict("rollups", frame, origin, reissued, rollups=rollups, totals=self.task.totals)
 
-    def predict(self, data: Dataset, origin: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The series and step of each cell forecast from `origin`, and those cells' rows of the forecast table."""
-        steps = range(origin - self.plan.history, origin + self.task.reach + 1)
-        panel, series = self.encoding.panel(data, origin, steps)
-        every = torch.arange(len(series))
-        ladders = predict_ladders(
-            self.network, panel.to(self.device), self.prior, every, torch.full_like(every, self.plan.history)
+    def what_if(self, frame: Frame, sql: str, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
+        """The forecasts of the series whose inputs `sql` changes, such as "update future set price = 0.9 * price"."""
+        return self._predict("scenarios", frame, origin, reissued, {"what_if": sql})
+
+    def effects(self, frame: Frame, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
+        """By how much each known input moves each mean, against its series' usual value."""
+        data, step = self._read(frame, origin, reissued)
+        return _like(frame, explanation.effects(self, data, next(iter(data)).ids, step))
+
+    def importance(self, frame: Frame, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
+        """The share by which the loss from `origin` on rises when an input is shuffled. By default: the last horizon."""
+        data, reach = self._read(frame, None, reissued, live=False)[0], self.plan.reach
+        start = max(data.first, data.last - reach) if origin is None else data.origin(origin)
+        return _like(
+            frame,
+            explanation.importance(self, data, [*range(start, max(start, data.last - reach) + 1, self.task.horizon)]),
         )
-        numbers = torch.cat([self._read(ladder) for ladder in ladders]).flatten(0, 1).numpy()
 
-        horizon = pl.Series("horizon", np.tile(np.arange(1, self.task.horizon + 1, dtype=np.int32), len(series)))
-        step = horizon.cast(pl.Int64) + origin + self.task.lead
-        cells = pl.DataFrame({"series": series.to_numpy().repeat(self.task.horizon), "step": step})
-        if len(broken := np.flatnonzero(~np.isfinite(numbers).all(1))):
-            where = f"{data.label(cells['series'][int(broken[0])])} at {self.grid.time(step[int(broken[0])])}"
-            raise ForecastError(f"{len(broken):,} forecasts are not finite, first for {where}; nothing was published")
-        columns = [
-            *(ids.gather(cells["series"]) for ids in data.ids),
-            self.grid.times(pl.repeat(origin, len(step), eager=True)).alias("origin"),
-            self.grid.times(step).alias("ts"),
-            horizon,
-            *pl.DataFrame(numbers, [*map(quantile_column, self.task.quantiles), "mean"], orient="row"),
-            statuses(data, origin, self.task, cells),
-        ]
-        return cells, pl.DataFrame(columns).with_columns(in_sample=origin < self.trained_through)
+    def plot(
+        self,
+        frame: AnyFrame,
+        series: dict[str, Any] | None = None,
+        origin: Time | None = None,
+        reissued: "AnyFrame | None" = None,
+    ) -> "Figure":
+        """A fan chart of the series with these ids, by default the one with the largest forecast."""
+        from mqrnn.charts import fan_chart
 
-    def choices(self) -> dict[str, Any]:
-        """What the training chose, where the config did not say."""
-        chosen = {key: getattr(self.plan, key) for key in ("context", "lags", "seasons", "width")}
-        chosen |= {"members": self.network.members, "steps": self.steps}
-        chosen |= {"calibrated": bool((self.calibration != 1).any())}
-        for key in ("integer", "nonnegative"):
-            chosen[key] = getattr(self.plan, key) if getattr(self.task, key) is None else getattr(self.task, key)
-        return chosen
+        data, step = self._read(frame, origin, reissued)
+        rows, ids = predict(Job(replace(self, task=self._task()), data, [step]))["forecasts"].collect(), self.columns.id
+        check_names(list(series or {}), ids)
+        rows = rows.filter(True, *(pl.col(name) == value for name, value in (series or {}).items()))
+        if rows.is_empty():
+            raise InputError(f"no series has the ids {series}")
+        if ids:
+            rows = rows.join(rows.group_by(ids).agg(pl.col("mean").abs().sum()).top_k(1, by="mean"), on=ids, how="semi")
+        return fan_chart(data.select(rows[ids].head(1)), [rows.sort("horizon")], self.task)
 
-    def difference(self, columns: config.Columns, task: config.Forecast) -> str | None:
-        """A key on which this model's training disagrees with the given config, and which needs a new one."""
-        trained, wanted = dict(self.columns) | dict(self.task), dict(columns) | dict(task)
-        for key in (*config.Columns.model_fields, "horizon", "lead"):
-            if key != "missing" and trained[key] != wanted[key]:
-                return f"{key} = {trained[key]!r}, not {wanted[key]!r}"
-        return None
+    def _task(self, **keys: Any) -> config.Forecast:
+        task = validate(config.Forecast, dict(self.task) | {"totals": [], "rollups": []} | keys)
+        check_rollups(self.columns, task)
+        return task
 
-    def save(self, path: str | Path) -> None:
-        description = {
-            "columns": self.columns.model_dump(include=set(config.Columns.model_fields)),
-            "task": self.task.model_dump(),
-            **{name: asdict(getattr(self, name)) for name in ("grid", "encoding", "plan")},
-            **{name: getattr(self, name) for name in ("trained_through", "steps", "curves")},
-            "members": self.network.members,
-        }
-        tensors = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
-        tensors |= {f"prior.{name}": tensor for name, tensor in self.prior.tensors().items()}
-        write_model(in_folder(path), description, tensors | {"calibration": self.calibration})
+    def _read(
+        self, frame: AnyFrame, origin: Time | None, reissued: "AnyFrame | None", live: bool = True
+    ) -> tuple[Dataset, int]:
+        data = _dataset(frame, self.columns, Request(self.grid, origin), reissued)
+        step = data.origin(origin)
+        if live:
+            require_known_inputs(data, step, self.task)
+        return data, step
 
-    def _read(self, ladder: Tensor) -> Tensor:
-        """[n, K, Q] to the wanted quantiles, then the mean."""
-        ladder, chosen = calibrate(ladder, self.calibration), self.choices()
-        if chosen["nonnegative"] and not self.plan.integer:  # a count's ladder is blurred by ±½, which its mean needs
-            ladder = ladder.clamp(min=0)
-        quantiles = read_quantiles(ladder, self.task.quantiles).cummax(-1).values  # against rounding error
-        numbers = torch.cat([quantiles.round() if chosen["integer"] else quantiles, read_mean(ladder)[..., None]], -1)
-        return (numbers.clamp(min=0) if chosen["nonnegative"] else numbers) + 0.0  # which turns −0 into 0
+    def _predict(
+        self,
+        table: str,
+        frame: Frame,
+        origin: Time | None,
+        reissued: "AnyFrame | None",
+        scenarios: dict[str, str] | None = None,
+        **keys: Any,
+    ) -> Frame:
+        model, (data, step) = replace(self, task=self._task(**keys)), self._read(frame, origin, reissued)
+        return _like(frame, predict(Job(model, data, [step], None, scenarios or {}))[table].collect())
 
 
-def fit(frame: "pl.DataFrame | pd.DataFrame", **keys: Any) -> Forecaster:
+def fit(frame: AnyFrame, reissued: "AnyFrame | None" = None, **keys: Any) -> Forecaster:
     """Train on a table with one row per series and step.
 
-    The keywords are the keys of forecast.toml's [data], [forecast] and [model] sections.
-    `time`, `target` and `horizon` are required.
+    The keywords are the keys of forecast.toml's [data], [forecast] and [model] sections. `time`, `target` and `horizon`
+    are required. `reissued` holds versions of known inputs, each with the time it was `available_at`.
     """
-    columns, task, options = config.split_keywords(keys)
-    data = build_dataset(_as_polars(frame, columns), columns)
-    return train_forecaster(data, data.last, task, options)
+    columns, task, options = split_keywords(keys)
+    data = _dataset(frame, columns, Request(), reissued)
+    ranks.join()
+    return Forecaster(**vars(train_model(data, data.last, task, options)))
 
 
 def load(path: str | Path) -> Forecaster:
     """Read a model that `Forecaster.save` wrote."""
-    saved, tensors = read_model(in_folder(path))
-    device = _device(None)
-
-    def under(prefix: str) -> dict[str, Tensor]:
-        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-
-    plan = Plan(**saved["plan"] | {"inputs": Inputs(**saved["plan"]["inputs"])})
-    with torch.random.fork_rng([]):
-        network = Network(plan, saved["members"])
-    network.load_state_dict(under("network."))
-    scalings = {name: Scaling(**scaling) for name, scaling in saved["encoding"]["scalings"].items()}
-    return Forecaster(
-        columns=config.Columns(**saved["columns"]),
-        task=config.Forecast(**saved["task"]),
-        grid=Grid(**saved["grid"]),
-        encoding=Encoding(**saved["encoding"] | {"scalings": scalings}),
-        plan=plan,
-        prior=Prior(**under("prior.")).to(device),
-        network=network.to(device).eval().requires_grad_(False),
-        calibration=tensors["calibration"],
-        trained_through=saved["trained_through"],
-        steps=saved["steps"],
-        curves=[tuple(point) for point in saved["curves"]],
-        device=device,
-    )
+    return Forecaster.load(path)
 
 
-def train_forecaster(data: Dataset, origin: int, task: config.Forecast, options: config.Model) -> Forecaster:
-    """Train on what was known at `origin`."""
-    started, device = time.monotonic(), _device(options.device)
-    encoding = Encoding.learn(data, origin)
-    panel, _ = encoding.panel(data, origin, range(data.first, origin + 1))
-    overrides = options.model_dump(include={"encoder", "context", "lags", "seasons", "width"})
-    plan = choose_plan(
-        panel, encoding.inputs(data.columns, panel), data.grid.seconds, task.horizon, task.lead, **overrides
-    )
-    seconds = None if options.budget_seconds is None else options.budget_seconds - (time.monotonic() - started)
-    with progress_bar() as report:
-        effort = Effort(options.steps, options.members, seconds, options.calibrate, options.seed, report)
-        trained = train_ensemble(panel.to(device), plan, effort)
-    model = Forecaster(
-        data.columns, task, data.grid, encoding, plan, trained_through=origin, device=device, **vars(trained)
-    )
-    chosen = ", ".join(f"{key} = {str(value).lower()}" for key, value in model.choices().items())
-    log.info(
-        "Trained through %s in %.0f s on %s: %s", data.grid.time(origin), time.monotonic() - started, device, chosen
-    )
-    return model
+def _dataset(frame: AnyFrame, columns: config.Columns, request: Request, reissued: "AnyFrame | None") -> Dataset:
+    versions = None if reissued is None else _as_polars(reissued, [*columns.names, "available_at"])
+    return build_dataset(_as_polars(frame, columns.names), columns, request, versions)
 
 
-def _device(name: str | None) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError('device = "cuda", but torch finds no GPU here')
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-
-
-def _as_polars(frame: "pl.DataFrame | pd.DataFrame", columns: config.Columns) -> pl.DataFrame:
+def _as_polars(frame: AnyFrame, wanted: list[str]) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame):
         return frame
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"expected a Polars or pandas DataFrame, not {type(frame).__name__}")
-    frame = frame.reset_index([name for name in frame.index.names if name in columns.names and name not in frame])
-    check_names(columns.names, list(map(str, frame.columns)))
-    return pl.from_pandas(frame[columns.names])
+    table = frame.reset_index([name for name in frame.index.names if name in wanted and name not in frame])
+    # Other columns may hold anything, so only their names come along, for the message about a misspelt one.
+    others = [pl.lit(None).alias(str(name)) for name in table.columns if name not in wanted]
+    return pl.from_pandas(table[[name for name in wanted if name in table]]).with_columns(others)
+
+
+def _like(frame: Frame, table: pl.DataFrame) -> Frame:
+    return table if isinstance(frame, pl.DataFrame) else table.to_pandas()

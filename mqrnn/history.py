@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mqrnn.layers import constant
 from mqrnn.plan import Plan
 from mqrnn.prior import Prior
 from mqrnn.windows import Windows
@@ -18,7 +19,8 @@ INPUT_LIMIT = 12.0
 GROWTH_LIMIT = 4.0  # beyond e to this power the inverse grows linearly, so that no weights overflow it
 COUNT_BLUR = 0.5  # a count stands for the interval that rounds to it
 BLOCKS = 8
-SUMMARIES, ROUGHNESSES = 5, 4
+SUMMARIES, ROUGHNESSES = 9, 4
+ZERO_RUN = 28  # the longest run of zeros that is told from a longer one
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,11 @@ class History:
         self._totals = functional.pad(self.values.nan_to_num(0).cumsum(-1), (1, 0))
         self._counts = functional.pad((~self.values.isnan()).cumsum(-1), (1, 0))
 
-        edges = self.ends.new_tensor(block_edges(plan))
+        edges = constant(tuple(block_edges(plan)), torch.long, self.ends.device)
         blocks, counts = self.means(self.ends, edges[:-1], edges[1:])
         lags = self.values[..., plan.context - plan.lags :].unfold(-1, plan.lags, plan.stride)
-        location = lags.nanmean(-1, keepdim=True)
-        for fallback in (blocks.nanmean(-1, keepdim=True), windows.level[..., None]):
+        location, overall = lags.nanmean(-1, keepdim=True), blocks.nanmean(-1, keepdim=True)
+        for fallback in (overall, windows.level[..., None]):
             location = location.where(~location.isnan(), fallback)
 
         def deviation(values: Tensor) -> Tensor:
@@ -85,13 +87,17 @@ class History:
         self.blocks = torch.cat([0.5 * self.scale.encode(blocks).nan_to_num(0), 1 - counts / edges.diff()], -1)
         # An event moves demand by a share of its level, and a price that can be negative by an amount.
         self.effect_unit = (usual / spread).clamp(0.1, 5)
+        self.overall = self.scale.encode(overall).nan_to_num(0)
+        zeros = (lags == 0).float()
         self.summaries = torch.cat(
             [
                 0.3 * (spread / unit).log(),
                 0.5 * (location.float() / spread).asinh(),
                 0.3 * (location.float() / unit).asinh(),
                 self.seen.mean(-1, keepdim=True),
-                (lags == 0).float().mean(-1, keepdim=True),
+                *(zeros[..., -last:].mean(-1, keepdim=True) for last in (3, max(7, plan.smoothing), plan.lags)),
+                zeros[..., -ZERO_RUN:].flip(-1).cumprod(-1).sum(-1, keepdim=True).log1p(),
+                0.5 * self.overall,
             ],
             -1,
         )

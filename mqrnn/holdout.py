@@ -1,40 +1,36 @@
-"""The newest origins, kept from a scout's training to choose how long to train and how to calibrate."""
+"""The newest origins, kept from the first stage of training to choose its length and to measure its errors."""
 
 import torch
 from torch import Tensor
 
-from mqrnn.calibration import fit_calibration
+from mqrnn.calibration import calibrate, fit_calibration
 from mqrnn.forks import SIZE_POWER, Forks
 from mqrnn.inference import predict_ladders
 from mqrnn.network import Network
-from mqrnn.panel import Panel
-from mqrnn.quantiles import pinball
+from mqrnn.quantiles import find_scores, pinball
+from mqrnn.sampling import Sampler
 from mqrnn.windows import fork_targets
 
 SHARE = 0.1  # of a typical series, or one horizon if that is longer, but at most a third
 MAX_CELLS, MAX_FORKS = 50_000, 2_000
+MAX_SERIES, MAX_SCORE = 400, 3.0
 
 
 class Holdout:
     def __init__(self, forks: Forks) -> None:
         panel, plan = forks.panel, forks.plan
         self.panel, self.prior, typical = panel, forks.prior, panel.typical_length()
-        last = int(forks.steps.max())
-        self.cut = last - max(1, min(max(int(SHARE * typical), plan.reach), typical // 3))
-        self.has_training = int((forks.steps <= self.cut).sum()) > 1
+        self.forks, self.last = forks, int(panel.census.latest.max())
+        self.cut = self.last - max(1, min(max(int(SHARE * typical), plan.reach), typical // 3))
+        self.training_panel = panel.until(self.cut)
 
         # Each origin lies a random horizon before an observed target, so that all horizons are met.
-        rows = (forks.steps > self.cut + plan.lead).nonzero()[:, 0]
-        count = max(1, min(MAX_FORKS, MAX_CELLS // plan.horizon)) if len(rows) else 0
-        odds = forks.odds[forks.series[rows]].cumsum(0)
-        rows = rows[torch.searchsorted(odds, torch.rand(count, dtype=odds.dtype, device=odds.device) * odds[-1:])]
-        origins = forks.steps[rows] - plan.lead - 1 - torch.randint_like(rows, plan.horizon)
-        pairs, repeats = torch.unique(
-            torch.stack([forks.series[rows], origins.clamp(min=self.cut)]), dim=1, return_counts=True
-        )
-        self.series, self.origins = pairs
+        count = max(1, min(MAX_FORKS, MAX_CELLS // plan.horizon))
+        series, steps = Sampler(panel, forks.odds, {min(self.cut + plan.lead, self.last - 1): 1.0}).draw(count)
+        origins = (steps - plan.lead - 1 - torch.randint_like(steps, plan.horizon)).clamp(min=self.cut)
+        (self.series, self.origins), repeats = torch.unique(torch.stack([series, origins]), dim=1, return_counts=True)
 
-        horizons = torch.arange(plan.horizon, device=rows.device)
+        horizons = torch.arange(plan.horizon, device=series.device)
         target = forks.blur(fork_targets(panel, plan, self.series, self.origins[:, None], horizons)[:, 0])
         # Errors are put in units of their series' size, so that a series counts by its odds, as it does in training.
         weight = repeats * forks.odds[self.series] ** (-1 / SIZE_POWER) / self.prior.unit
@@ -43,10 +39,7 @@ class Holdout:
 
     @property
     def usable(self) -> bool:
-        return self.has_training and bool(self.weight.any())
-
-    def training_panel(self) -> Panel:
-        return self.panel.until(self.cut)
+        return bool(self.training_panel.census.count.sum() > 1) and bool(self.weight.any())
 
     def predict(self, network: Network) -> Tensor:
         return torch.cat(list(predict_ladders(network, self.panel, self.prior, self.series, self.origins)))
@@ -56,3 +49,18 @@ class Holdout:
 
     def calibration(self, ladders: Tensor) -> Tensor:
         return fit_calibration(ladders, self.target, self.weight, self.steps)
+
+    def scores(self, network: Network, calibration: Tensor) -> tuple[Tensor, Tensor]:
+        """Some series [n], and where their targets fell at common origins, as normal scores [origins, n, K] or NaN."""
+        plan, device = network.plan, self.series.device
+        current = (self.panel.census.latest > self.cut).nonzero()[:, 0]
+        series = current[torch.randperm(len(current), device=device)[:MAX_SERIES]].sort().values
+        count = max(2, min(MAX_FORKS, 2 * MAX_CELLS // plan.horizon) // len(series))
+        newest = max(self.cut, self.last - plan.lead - (plan.horizon + 1) // 2)
+        origins = torch.linspace(self.cut, newest, count, dtype=torch.float64, device=device).round().long().unique()
+        pairs = series.repeat(len(origins)), origins.repeat_interleave(len(series))
+        ladders = calibrate(torch.cat(list(predict_ladders(network, self.panel, self.prior, *pairs))), calibration)
+        horizons = torch.arange(plan.horizon, device=device)
+        target = self.forks.blur(fork_targets(self.panel, plan, pairs[0], pairs[1][:, None], horizons)[:, 0]).cpu()
+        scores = find_scores(ladders, target).clamp(-MAX_SCORE, MAX_SCORE)
+        return series.cpu(), scores.float().view(len(origins), len(series), -1)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from mqrnn.calibration import calibrate
-from mqrnn.encoders import WARMUP
 from mqrnn.network import Network
 from mqrnn.panel import Panel
 from mqrnn.prior import Prior
@@ -31,7 +30,7 @@ def pool(ladders: Tensor) -> Tensor:
 def predict_ladders(network: Network, panel: Panel, prior: Prior, series: Tensor, origins: Tensor) -> Iterator[Tensor]:
     """Batches of quantiles [n, K, Q] for the pairs of `series` and `origins`, in float64 on the CPU."""
     plan, device = network.plan, panel.target.device
-    size = network.members * plan.width * (plan.reach + WARMUP + plan.lags) + plan.context
+    size = network.members * plan.width * (plan.reach + plan.warmup + plan.lags * plan.inputs.events) + plan.context
     batch, horizons = max(1, BATCH_VALUES // size), torch.arange(plan.horizon, device=device)
     for some, ends in zip(torch.split(series.to(device), batch), torch.split(origins.to(device), batch), strict=True):
         with torch.no_grad():

@@ -11,46 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from mqrnn.anchors import Anchors
-from mqrnn.encoders import ENCODERS, WARMUP
-from mqrnn.history import ROUGHNESSES, SUMMARIES, History, Scale, block_edges, pick, roughness
-from mqrnn.layers import Embedding, Linear
+from mqrnn.encoders import ENCODERS
+from mqrnn.history import ROUGHNESSES, History, Scale, pick, roughness
+from mqrnn.layers import ByHorizon, Dropout, Embedding, Linear
 from mqrnn.plan import Plan
 from mqrnn.prior import Prior
 from mqrnn.quantiles import LEVELS, Ladder
+from mqrnn.readers import DIGEST, EMBEDDING, STEP_WIDTH, Reader, StepMLP
 from mqrnn.windows import Windows
 
-EMBEDDING = 8
-STEP_WIDTH = 32
 HORIZON_CONTEXT = 16
-DIGEST = 3  # channels that sum up a step's covariates, where many steps are read at once
-RECENT = 24  # steps whose covariates and masks a position reads one by one
-LATEST = 8  # lags that are also read as moves, in units of the usual move
-DROPOUT, LAG_NOISE = 0.15, 0.15
-
-
-class StepMLP(nn.Module):
-    """Reads each step's known inputs once, however many forks look at that step."""
-
-    sight: Tensor
-
-    def __init__(self, plan: Plan, members: int) -> None:
-        super().__init__()
-        inputs = plan.inputs
-        self.embedding = Embedding(members, inputs.known_codes, EMBEDDING)
-        known = inputs.known * (1 + len(plan.comparisons)) + self.embedding.outputs
-        self.hidden = Linear(members, inputs.calendar + known, STEP_WIDTH, gain=1.4)
-        self.output = Linear(members, STEP_WIDTH, 1 + DIGEST, gain=0.3) if inputs.events else None
-        # The time of year can teach a season or memorise an accident, so only every other member sees it.
-        sight = torch.ones(members, 1, 1, inputs.calendar)
-        sight[1::2, ..., inputs.calendar - inputs.slow_cycles :] = 0
-        self.register_buffer("sight", sight, persistent=False)
-
-    def forward(self, windows: Windows, static: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each step's state [M, B, L, STEP_WIDTH], effect on the target [M, B, L] and digest [M, B, L, DIGEST or 0]."""
-        hidden = self.hidden(windows.calendar * self.sight, windows.known, self.embedding(windows.known_codes))
-        states = (hidden + static).relu()
-        output = self.output(states).float() if self.output else states.new_zeros(*states.shape[:-1], 1).float()
-        return states, output[..., 0], output[..., 1:]
+DROPOUT = 0.15
 
 
 class GlobalMLP(nn.Module):
@@ -62,13 +33,13 @@ class GlobalMLP(nn.Module):
         self.hidden = Linear(members, width + plan.reach * DIGEST * plan.inputs.events, 2 * width, gain=1.4)
         self.residual = Linear(members, 2 * width, width, gain=0.5)
         self.shared = Linear(members, width, width, gain=0.5)
-        self.specific = nn.Parameter(torch.randn(members, plan.horizon, HORIZON_CONTEXT, width) * 0.5 / width**0.5)
-        self.dropout = nn.Dropout(DROPOUT)
+        self.specific = ByHorizon(members, plan.horizon, HORIZON_CONTEXT * width, 0.5 / width**0.5)
+        self.dropout = Dropout(DROPOUT)
 
     def forward(self, states: Tensor, future: Tensor, horizons: Tensor) -> tuple[Tensor, Tensor]:
         """c_k [M, B, F, K, HORIZON_CONTEXT] and c_a [M, B, F, 1, W]."""
         states = self.dropout(states + self.residual(self.dropout(self.hidden(states, future).relu())))
-        specific = states.flatten(1, 2) @ self.specific.index_select(1, horizons).flatten(1, 2).mT
+        specific = states.flatten(1, 2) @ self.specific(horizons).view(len(states), -1, states.shape[-1]).mT
         return specific.view(*states.shape[:3], len(horizons), -1), self.shared(states)[..., None, :]
 
 
@@ -91,7 +62,7 @@ class LocalMLP(nn.Module):
         self.seasonal = anchors.seasonal
         inputs = HORIZON_CONTEXT + STEP_WIDTH + 2 + ROUGHNESSES + anchors.count + anchors.seasonal
         self.input = Linear(members, inputs, plan.width)
-        self.horizon = nn.Parameter(torch.randn(members, 1, 1, plan.horizon, plan.width) * 0.1)
+        self.horizon = ByHorizon(members, plan.horizon, plan.width, 0.1)
         self.hidden = Linear(members, plan.width, plan.width, gain=1.4)
         self.output = Linear(members, plan.width, len(LEVELS) + anchors.count, gain=0.1)
         self.ladder = Ladder()
@@ -102,7 +73,7 @@ class LocalMLP(nn.Module):
         discord = (mean_where((anchors.detach() - middle).abs(), observed) + 0.02).log()
         absent = 1 - observed[..., : self.seasonal]
         hidden = self.input(specific, cells.step, cells.effect, discord / 2, cells.roughness / 2, anchors / 2, absent)
-        hidden = self.hidden((hidden + shared + self.horizon.index_select(3, horizons)).relu_()).relu()
+        hidden = self.hidden(hidden.add_(shared).add_(self.horizon(horizons)[:, None, None]).relu_()).relu()
         with torch.autocast(hidden.device.type, enabled=False):  # three digits are too few for the forecast itself
             offset, gaps, trust = self.output(hidden.float()).split([1, len(LEVELS) - 1, anchors.shape[-1]], -1)
             start = ((2 * trust + 30 * (observed - 1)).softmax(-1) * anchors).sum(-1, keepdim=True) + cells.effect
@@ -110,40 +81,6 @@ class LocalMLP(nn.Module):
             unit = (0.7 * cells.roughness[..., :2].amin(-1, keepdim=True)).exp()
             ladder: Tensor = start + unit * self.ladder(offset, gaps)
         return ladder
-
-
-class Reader(nn.Module):
-    """Gathers the recent target and covariates at each position into the encoder's input."""
-
-    def __init__(self, plan: Plan, members: int) -> None:
-        super().__init__()
-        self.plan, self.recent, inputs = plan, min(RECENT, plan.lags), plan.inputs
-        self.embedding = Embedding(members, inputs.past_codes, EMBEDDING)
-        past = inputs.past * (1 + len(plan.comparisons)) + self.embedding.outputs
-        self.past = Linear(members, past, DIGEST) if past else None
-        target = plan.lags + min(LATEST, plan.lags) + 2 * (len(block_edges(plan)) - 1) + SUMMARIES + ROUGHNESSES
-        recent = self.recent * (1 + DIGEST * (inputs.events + bool(past)))
-        self.output = Linear(members, target + recent + STEP_WIDTH, plan.width)
-
-    def forward(
-        self, windows: Windows, history: History, lags: Tensor, rough: Tensor, step: Tensor, digests: Tensor
-    ) -> Tensor:
-        """[M, B, P, W]"""
-        if self.past:
-            digests = torch.cat([digests, self.past(windows.past, self.embedding(windows.past_codes))], -1)
-        recent = digests[:, :, self.plan.lags - self.recent :].unfold(2, self.recent, self.plan.stride).flatten(-2)
-        moves = (lags[..., -LATEST:] - lags[..., -1:]).detach() / rough[..., :1].exp()
-        positions: Tensor = self.output(
-            (lags + LAG_NOISE * torch.randn_like(lags) if self.training else lags) / 2,
-            moves.asinh() * history.seen[..., -LATEST:] / 2,
-            1 - history.seen[..., -self.recent :],
-            history.blocks,
-            history.summaries,
-            rough,
-            step,
-            recent,
-        )
-        return positions
 
 
 class Network(nn.Module):
@@ -156,7 +93,7 @@ class Network(nn.Module):
         self.static = Linear(members, plan.inputs.static + self.embedding.outputs, STEP_WIDTH + plan.width)
         self.step_mlp = StepMLP(plan, members)
         self.reader = Reader(plan, members)
-        self.encoder = ENCODERS[plan.encoder](members, plan.width, DROPOUT)
+        self.encoder = ENCODERS[plan.encoder](members, plan.width, plan.warmup, DROPOUT)
         self.global_mlp = GlobalMLP(plan, members)
         self.anchors = Anchors(plan)
         self.local_mlp = LocalMLP(plan, members, self.anchors)
@@ -165,28 +102,30 @@ class Network(nn.Module):
         """Quantiles [M, B, F, K, Q] at `horizons` [K], as (y − location) / spread, and each fork's scale."""
         plan, history = self.plan, History(windows, self.plan, prior)
         static = self.static(windows.static, self.embedding(windows.static_codes))[:, :, None]
-        steps, effects, digests = self.step_mlp(windows, static[..., :STEP_WIDTH])
         origins = history.ends - plan.context + plan.lags - 1  # the positions' places among the steps
+        forks = slice(plan.warmup, None)
+        targets = origins[forks, None] + plan.lead + 1 + horizons  # [F, K]
+        wanted = torch.cat([origins, targets.flatten()])
+        steps, effects, digests = self.step_mlp(windows, static[..., :STEP_WIDTH], wanted)
+        at_origins, at_targets = steps.split([len(origins), targets.numel()], 2)
 
         # The lags, clear of events. The location already holds the usual effect, so effects count from that.
         lag_effects = effects[..., : -plan.reach].unfold(-1, plan.lags, plan.stride)
-        lags, usual = history.lags.expand_as(lag_effects), lag_effects[..., :1]
+        lags, usual = history.lags, lag_effects[..., :1]
         if plan.inputs.events:
             usual = mean_where(lag_effects, history.seen)
             lags = lags - (lag_effects - usual) * (history.effect_unit * history.seen)
         rough = roughness(lags.detach(), history.seen, plan)
 
-        step, past = steps.index_select(2, origins), digests[:, :, : -plan.reach]
-        states = self.encoder(self.reader(windows, history, lags, rough, step, past) + static[..., STEP_WIDTH:])
+        positions = self.reader(windows, history, lags, rough, at_origins, digests[:, :, : -plan.reach])
+        states = self.encoder(positions + static[..., STEP_WIDTH:])
 
-        future = digests[:, :, plan.lags + WARMUP * plan.stride :].unfold(2, plan.reach, plan.stride).flatten(-2)
+        future = digests[:, :, plan.lags + plan.warmup * plan.stride :].unfold(2, plan.reach, plan.stride).flatten(-2)
         specific, shared = self.global_mlp(states, future, horizons)
 
-        targets = origins[WARMUP:, None] + plan.lead + 1 + horizons  # [F, K]
-        step = steps.index_select(2, targets.flatten()).unflatten(2, targets.shape)
-        effect = ((pick(effects, targets) - usual[:, :, WARMUP:]) * history.effect_unit[:, :, WARMUP:])[..., None]
-        anchors, observed = self.anchors(history, lags[:, :, WARMUP:], effect, horizons)
-        cells = Cells(step, effect, anchors, observed, rough[:, :, WARMUP:, None])
+        effect = ((pick(effects, targets) - usual[:, :, forks]) * history.effect_unit[:, :, forks])[..., None]
+        anchors, observed = self.anchors(history, lags[:, :, forks], effect, horizons)
+        cells = Cells(at_targets.unflatten(2, targets.shape), effect, anchors, observed, rough[:, :, forks, None])
         scale = history.scale.last(windows.forks)
         return scale.unbend(self.local_mlp(specific, shared, cells, horizons)), scale
 

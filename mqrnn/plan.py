@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from mqrnn.encoders import WARMUP
+from mqrnn.encoders import DILATIONS, ENCODERS
 from mqrnn.errors import InputError
 from mqrnn.panel import Panel
+from mqrnn.seasons import natural_seasons
 
-DAY = 86_400
-MAX_LAGS, MAX_CONTEXT = 192, 4096
+MAX_LAGS, MAX_CONTEXT, MAX_MEMORY = 128, 4096, 24
 # Work is counted in training steps of one member. It grows with the square root of the data, within these bounds.
 MIN_WORK, MAX_WORK = 4_000, 12_000
 
@@ -49,9 +49,18 @@ class Plan:
         return self.lead + self.horizon
 
     @property
+    def reads_lags(self) -> bool:
+        return ENCODERS[self.encoder].reads_lags
+
+    @property
+    def warmup(self) -> int:
+        """The positions before a window's first fork. An encoder without lags must remember what the others read."""
+        return sum(DILATIONS) if self.reads_lags else min(self.lags - 1, MAX_MEMORY)
+
+    @property
     def history(self) -> int:
         """How far before its origin a forecast reads."""
-        return max(self.context, 2 * self.lags) + WARMUP * self.stride
+        return max(self.context, 2 * self.lags) + self.warmup * self.stride
 
     @property
     def comparisons(self) -> list[int]:
@@ -63,15 +72,6 @@ class Plan:
         """The steps that make a recent level: one short season, or else a few."""
         short = [season for season in self.seasons if season <= max(12, self.lags // 3)]
         return min(short[0] if short else 4, self.lags)
-
-
-def natural_seasons(step_seconds: float) -> list[int]:
-    """The day, week and year in steps. A year of days or weeks is 52 weeks, which keeps the weekday."""
-    days = (1, 7) if step_seconds < DAY else (7, 364) if step_seconds < 28 * DAY else (365.25,)
-    lengths = [cycle * DAY / step_seconds for cycle in days]
-    return [
-        round(length) for length in lengths if 2 <= round(length) < MAX_CONTEXT and abs(length - round(length)) < 0.01
-    ]
 
 
 def choose_plan(
@@ -86,7 +86,6 @@ def choose_plan(
     lags: int | None = None,
     context: int | None = None,
 ) -> Plan:
-    observed = panel.target[~panel.target.isnan()]
     typical, reach = panel.typical_length(), lead + horizon
     if lags and context and lags > context:
         raise InputError(f"model.lags is {lags}, but lags are read from the context, which is {context}")
@@ -99,16 +98,17 @@ def choose_plan(
     shortest, longest = (seasons[0], seasons[-1]) if seasons else (1, 1)
 
     if lags is None:
-        # Eight seasons where they are short and the series long, and otherwise a little over two.
-        few, many = 2 * shortest + 8, max(8 * shortest, 16)
+        # Four to six seasons where they are short and the series long, and otherwise a little over one.
+        few, many = shortest + 8, max(4 * shortest, min(6 * shortest, 48), 16)
         lags = min(max(few, min(many, typical // 2) if many <= MAX_LAGS else few), MAX_LAGS, limit, max(typical, 4))
     if context is None:
         seasons_back = 4 if longest <= 200 else 1.1
         context = max(
-            lags, longest, min(max(int(seasons_back * longest), 2 * lags), MAX_CONTEXT, int(panel.length.max()))
+            lags, longest, min(max(int(seasons_back * longest), 4 * lags), MAX_CONTEXT, int(panel.length.max()))
         )
+    context = max(context, lags)
     # Forks that are spread out share fewer targets. A stride that shares no factor with a season meets all its phases.
-    stride = max(1, min(round(reach**0.5), typical // 64))
+    stride = max(1, min(round(reach**0.5), typical // 64)) if ENCODERS[encoder].reads_lags else 1
     while math.gcd(stride, shortest) > 1:
         stride -= 1
     return Plan(
@@ -121,10 +121,10 @@ def choose_plan(
         lags=lags,
         context=context,
         stride=stride,
-        integer=bool((observed == observed.round()).all()),
-        nonnegative=bool((observed >= 0).all()),
+        integer=bool(panel.census.integer.all()),
+        nonnegative=bool(panel.census.nonnegative.all()),
     )
 
 
 def choose_work(panel: Panel) -> int:
-    return min(max(int(11.5 * math.sqrt(int((~panel.target.isnan()).sum()))), MIN_WORK), MAX_WORK)
+    return min(max(int(11.5 * math.sqrt(panel.census.count.sum())), MIN_WORK), MAX_WORK)

@@ -23,7 +23,7 @@ class Prior:
 
     @classmethod
     def learn(cls, panel: Panel, sizes: list[int]) -> Self:
-        level, spread = panel.moments()
+        level, spread = panel.census.mean, panel.census.deviation
         seen = ~level.isnan()
         level, spread, numbers, codes = level[seen], spread[seen], panel.static[seen], panel.static_codes[seen].long()
         moving = spread > 1e-12 * level.abs()

@@ -14,6 +14,7 @@ SETTINGS = {
     "MLFLOW_UV_AUTO_DETECT": "false",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "RAY_USAGE_STATS_ENABLED": "0",
 }
 
 

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mqrnn.layers import constant
+
 LEVELS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)
 MEDIAN = LEVELS.index(0.5)
 
@@ -29,20 +31,35 @@ class Ladder(nn.Module):
 def pinball(quantiles: Tensor, target: Tensor) -> Tensor:
     """[..., Q] and [...] to the loss at each level, [..., Q]."""
     error = target[..., None] - quantiles
-    return error * (error.new_tensor(LEVELS) - (error < 0).to(error.dtype))
+    return error * (constant(LEVELS, error.dtype, error.device) - (error < 0).to(error.dtype))
 
 
 def read_quantiles(ladder: Tensor, levels: list[float]) -> Tensor:
     """[..., Q] to [..., levels]. Between and beyond the rungs the distribution is taken as locally Gaussian."""
-    rungs, wanted = _probit(list(LEVELS)), _probit(levels)
-    below = (torch.searchsorted(rungs, wanted, right=True) - 1).clamp(0, len(LEVELS) - 2)
-    share = (wanted - rungs[below]) / rungs.diff()[below]
-    return ladder[..., below].lerp(ladder[..., below + 1], share)
+    return read_scores(ladder, _probit(levels))
+
+
+def read_scores(ladder: Tensor, scores: Tensor) -> Tensor:
+    """The same, for levels that are given as standard normal scores."""
+    rungs = _probit(list(LEVELS))
+    below = (torch.searchsorted(rungs, scores, right=True) - 1).clamp(0, len(LEVELS) - 2)
+    share = (scores - rungs[below]) / rungs.diff()[below]
+    identity, median = torch.eye(len(LEVELS), dtype=torch.float64), ladder[..., MEDIAN, None]
+    return median + (ladder - median) @ identity[:, below].lerp(identity[:, below + 1], share).to(ladder.dtype)
+
+
+def find_scores(ladder: Tensor, target: Tensor) -> Tensor:
+    """The standard normal score [...] at which each target lies on its ladder [..., Q]."""
+    rungs = _probit(list(LEVELS))
+    below = ((ladder <= target[..., None]).sum(-1, keepdim=True) - 1).clamp(0, len(LEVELS) - 2)
+    low, high = (ladder.gather(-1, rung)[..., 0] for rung in (below, below + 1))
+    return rungs[below[..., 0]] + rungs.diff()[below[..., 0]] * (target - low) / (high - low)
 
 
 def read_mean(ladder: Tensor) -> Tensor:
     """The integral of the quantile function, which is linear in the rungs."""
-    weights = read_quantiles(torch.eye(len(LEVELS), dtype=ladder.dtype), [(n + 0.5) / 2000 for n in range(2000)])
+    levels = (torch.arange(2000, dtype=torch.float64) + 0.5) / 2000
+    weights = read_scores(torch.eye(len(LEVELS), dtype=ladder.dtype), torch.special.ndtri(levels))
     median = ladder[..., MEDIAN]
     return median + (ladder - median[..., None]) @ weights.mean(-1)
 

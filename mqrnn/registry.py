@@ -1,192 +1,191 @@
-"""MLflow: the log of each training run, and the registry whose @champion is the model in service."""
+"""MLflow's registry of a project's models. @champion is in service, and @challenger is the newest that was refused."""
 
-import os
-import re
+import json
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import requires
 from pathlib import Path
 
-from filelock import FileLock
+import polars as pl
 
+from mqrnn import config
 from mqrnn.backtest import Backtest
-from mqrnn.config import Project
-from mqrnn.dataset import Dataset
 from mqrnn.errors import InputError
-from mqrnn.files import write_atomically
-from mqrnn.forecaster import Forecaster, load
-from mqrnn.privacy import stop_telemetry
+from mqrnn.layout import Earlier
+from mqrnn.model import INPUT_KEYS, TASK_KEYS, Model
 from mqrnn.results import Run
+from mqrnn.tracking import MODEL_FILE, Tracker, unless
+from mqrnn.views import digest
 
-stop_telemetry()
+import mlflow  # isort: skip  # after tracking.py has turned its telemetry off
 
-import mlflow  # noqa: E402
-from mlflow.entities import Metric  # noqa: E402
-from mlflow.exceptions import MlflowException  # noqa: E402
-from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore  # noqa: E402
-
-CHAMPION = "champion"
-BEAT_BASELINE = "beat_seasonal_naive"
-SQLITE = "sqlite:///"
-MODEL_FILE = "model.safetensors"
+CHAMPION, CHALLENGER, PREVIOUS = "champion", "challenger", "previous"
+EARLIER_FILE = "earlier.parquet"
 
 
-def tracking_uri(project: Project) -> str:
-    """The store named in the environment, else the one that plain MLflow finds from the project's folder."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{project.folder / 'mlflow.db'}"
-    if uri.startswith(SQLITE):
-        _create_store(Path(uri.removeprefix(SQLITE)).resolve())
-    return uri
-
-
-def _create_store(file: Path) -> None:
-    """A store is built aside and moved into place, since a migration that is raced or cut short ruins it."""
-    if file.exists():
-        return
-    file.parent.mkdir(parents=True, exist_ok=True)
-
-    def build(draft: Path) -> None:
-        store = SqlAlchemyStore(f"{SQLITE}{draft}", (file.parent / "mlruns").as_uri())  # type: ignore[no-untyped-call]
-        store.engine.dispose()
-
-    with FileLock(file.with_name(f".{file.name}.lock")):
-        if not file.exists():
-            write_atomically(file, build)
-
-
-@contextmanager
-def open_registry(project: Project) -> Iterator["Registry"]:
-    # log_model works on MLflow's global store, and setting that also sets the variable that the next project reads.
-    before = os.environ.get("MLFLOW_TRACKING_URI")
-    uri = tracking_uri(project)
-    mlflow.set_tracking_uri(uri)
-    try:
-        yield Registry(project, uri)
-    finally:
-        mlflow.set_tracking_uri(before)  # type: ignore[arg-type]  # None unsets it
+@dataclass(frozen=True)
+class Version:
+    number: int
+    model: Model
+    options: config.Model
+    earlier: Earlier | None = None
+    kept_for: str | None = None  # a digest of other inputs, in whose place this version was kept in service
 
 
 class Registry:
-    def __init__(self, project: Project, uri: str) -> None:
-        self.project = project
-        try:
-            self.client = mlflow.MlflowClient()
-            self.champion_version()
-        except Exception as error:  # each kind of store fails in its own way, and some quote the URI's password
-            where = re.sub(r"//.*@", "//", uri).partition("?")[0]
-            raise InputError(f"cannot open the MLflow store {where} ({type(error).__name__})") from None
-        self._folder = Path(uri.removeprefix(SQLITE)).resolve().parent if uri.startswith(SQLITE) else None
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker, self.client, self.project, self.name = (
+            tracker,
+            tracker.client,
+            tracker.project,
+            tracker.project.name,
+        )
 
-    @contextmanager
-    def track(self, run: Run, data: Dataset) -> Iterator[None]:
-        """Open the MLflow run of `run`, which ends as failed if the block raises."""
-        tags = {"kind": run.kind, "data_fingerprint": run.data_fingerprint, "prefect_run_id": run.prefect_run_id}
-        with mlflow.start_run(experiment_id=self._experiment(), run_name=run.run_id, tags=tags) as active:
-            run.mlflow_run_id = active.info.run_id
-            # A query's text can hold a password.
-            config = self.project.model_dump(mode="json", exclude={"file": True, "data": {"query"}}, exclude_none=True)
-            mlflow.log_dict(config, "config.json")
-            sections = {name: config[name] for name in ("data", "forecast", "model", "backtest")}
-            sections["found"] = data.summary()
-            mlflow.log_params(
-                {f"{name}.{key}": value for name, keys in sections.items() for key, value in keys.items()}
+    def register(self, run: Run, model: Model, earlier: Earlier | None, scores: Backtest) -> Version:
+        self.tracker.log_training(run, model, "fit")
+        with tempfile.TemporaryDirectory() as folder:
+            artifacts = {"model": f"{folder}/{MODEL_FILE}"} | (
+                {"earlier": f"{folder}/{EARLIER_FILE}"} if earlier else {}
             )
-            yield
-
-    def log_backtest(self, run: Run, backtest: Backtest) -> None:
-        points = []
-        for model in backtest.metrics["model"].unique():
-            scores = backtest.scores(model)
-            points += [(f"backtest/{model}/{name}", value, 0) for name, value in scores.items()]
-            by_horizon = backtest.loss_by_horizon(model).rows()
-            points += [(f"backtest/{model}/loss_by_horizon", loss, horizon) for horizon, loss in by_horizon]
-        self._log_points(run, points)
-        self._log_training(run, backtest.model, "backtest_fit")
-        with _saved(backtest.model) as file:
-            self.client.log_artifact(run.mlflow_run_id, str(file), "backtest")
-
-    def register(self, run: Run, model: Forecaster, beat_baseline: bool) -> int:
-        self._log_training(run, model, "fit")
-        needs = [each for each in requires("mqrnn") or [] if "extra ==" not in each]
-        with _saved(model) as file:
+            model.save(artifacts["model"])
+            if earlier:
+                earlier.rows.write_parquet(artifacts["earlier"], metadata={"since": str(earlier.since)})
             logged = mlflow.pyfunc.log_model(
                 name="model",
                 python_model=str(Path(__file__).with_name("pyfunc.py")),
-                artifacts={"model": str(file)},
-                pip_requirements=needs,
+                artifacts=artifacts,
+                pip_requirements=[each for each in requires("mqrnn") or [] if "extra ==" not in each],
             )
-        try:
-            self.client.create_registered_model(self.project.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        version = self.client.create_model_version(
-            self.project.name,
+        with unless("RESOURCE_ALREADY_EXISTS"):
+            self.client.create_registered_model(self.name)
+        tags = {
+            "trained_through": model.grid.time(model.trained_through),
+            "backtest_loss": scores.scores("mqrnn")["loss"],
+            "baseline_loss": scores.scores("seasonal_naive")["loss"],
+            "data_fingerprint": run.data_fingerprint,
+            "options": self.project.model.model_dump_json(),
+        }
+        created = self.client.create_model_version(
+            self.name,
             logged.model_uri,
             run.mlflow_run_id,
-            {BEAT_BASELINE: beat_baseline},
+            {k: v for k, v in tags.items() if v is not None},
             model_id=logged.model_id,
         )
-        return int(version.version)
+        return self.load(int(created.version))  # so that what is judged and served is what was stored
 
-    def champion_version(self) -> int | None:
-        try:
-            aliases = self.client.get_registered_model(self.project.name).aliases
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
-        return int(aliases[CHAMPION]) if CHAMPION in aliases else None
+    def aliases(self) -> dict[str, int]:
+        with unless("RESOURCE_DOES_NOT_EXIST"):
+            return {alias: int(number) for alias, number in self.client.get_registered_model(self.name).aliases.items()}
+        return {}
 
-    def beat_baseline(self, version: int) -> bool:
-        return bool(self.client.get_model_version(self.project.name, str(version)).tags.get(BEAT_BASELINE) == "True")
+    def versions(self) -> pl.DataFrame:
+        aliases, rows = self.aliases(), []
+        for version in self.client.search_model_versions(f"name = '{self.name}'"):
+            losses = [
+                round(float(version.tags[key]), 4) if key in version.tags else None
+                for key in ("backtest_loss", "baseline_loss")
+            ]
+            names = ", ".join(alias for alias, number in aliases.items() if number == int(version.version))
+            rows.append(
+                (
+                    int(version.version),
+                    names,
+                    version.tags.get("trained_through"),
+                    *losses,
+                    version.tags.get("verdict", ""),
+                )
+            )
+        columns = ["version", "alias", "trained_through", "backtest_loss", "baseline_loss", "verdict"]
+        return pl.DataFrame(rows, columns, orient="row").sort("version")
 
-    def load(self, version: int) -> Forecaster:
+    def load(self, number: int) -> Version:
+        tags = self.client.get_model_version(self.name, str(number)).tags
         with tempfile.TemporaryDirectory() as folder:
-            path = mlflow.artifacts.download_artifacts(f"models:/{self.project.name}/{version}", dst_path=folder)
-            return load(Path(path) / "artifacts" / MODEL_FILE)
+            try:
+                path = Path(
+                    mlflow.artifacts.download_artifacts(f"models:/{self.name}/{number}", dst_path=folder), "artifacts"
+                )
+                model, earlier = (
+                    Model.load(
+                        path / MODEL_FILE, self.project.model.device if self.project.model.device == "cpu" else None
+                    ),
+                    None,
+                )
+                if (file := path / EARLIER_FILE).exists():
+                    earlier = Earlier(int(pl.read_parquet_metadata(file)["since"]), pl.read_parquet(file))
+            except (InputError, OSError, pl.exceptions.PolarsError) as error:
+                cause = str(error).replace(f"{folder}/artifacts/", "")
+                raise InputError(
+                    f"version {number} of {self.name!r} cannot be loaded ({cause}); promote another, or run: "
+                    f"mqrnn train {self.project.file}"
+                ) from None
+        return Version(
+            number, model, config.Model(**json.loads(tags.get("options", "{}"))), earlier, tags.get("kept_for")
+        )
+
+    def champion(self) -> Version:
+        """The version in service, if it fits the config."""
+        aliases, file = self.aliases(), self.project.file
+        if CHAMPION not in aliases:
+            advice = f"start with: mqrnn train {file}"
+            if CHALLENGER in aliases:
+                verdict = self.client.get_model_version(self.name, str(aliases[CHALLENGER])).tags["verdict"]
+                advice = f"version {aliases[CHALLENGER]} was {verdict}. To use it anyway: mqrnn promote {file} {aliases[CHALLENGER]}"
+            raise InputError(f"{self.name!r} has no champion yet; {advice}")
+        version = self.load(aliases[CHAMPION])
+        self._require_fit(version, TASK_KEYS + INPUT_KEYS * (version.kept_for != self._inputs()))
+        return version
+
+    def promote(self, name: str) -> int:
+        """Put the version with this number or alias in service, whatever its backtest said."""
+        number = int(name) if name.isdecimal() else self.aliases().get(name.lstrip("@"))
+        if number is None or number not in self.versions()["version"].to_list():
+            raise InputError(f"{self.name!r} has no version {name}; list them with: mqrnn models {self.project.file}")
+        self._require_fit(self.load(number), TASK_KEYS)
+        with self.promoting(number, "promoted by hand"):
+            self._tag(number, kept_for=self._inputs())
+        return number
+
+    def refuse(self, number: int, reason: str, champion: Version | None) -> None:
+        self._tag(number, verdict=f"refused: {reason}")
+        self.client.set_registered_model_alias(self.name, CHALLENGER, str(number))
+        if champion:
+            self._tag(champion.number, kept_for=self._inputs())
 
     @contextmanager
-    def promoting(self, version: int) -> Iterator[None]:
-        """Make `version` the champion, and put the former one back if the block raises."""
-        name, former = self.project.name, self.champion_version()
-        self.client.set_registered_model_alias(name, CHAMPION, str(version))
+    def promoting(self, number: int, verdict: str = "promoted") -> Iterator[None]:
+        """Make a version the champion, and put the former one back if the block raises."""
+        before = self.aliases()
+        self._set_alias(CHAMPION, number)
         try:
             yield
         except BaseException:
-            if former is None:
-                self.client.delete_registered_model_alias(name, CHAMPION)
-            else:
-                self.client.set_registered_model_alias(name, CHAMPION, str(former))
+            self._set_alias(CHAMPION, before.get(CHAMPION))
             raise
+        self._tag(number, verdict=verdict)
+        if before.get(CHAMPION, number) != number:
+            self._set_alias(PREVIOUS, before[CHAMPION])
+        if before.get(CHALLENGER, number + 1) <= number:
+            self._set_alias(CHALLENGER, None)
 
-    def _experiment(self) -> str:
-        name = self.project.name
-        try:
-            location = (self._folder / "mlruns" / name).as_uri() if self._folder else None
-            return self.client.create_experiment(name, location)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        experiment = self.client.get_experiment_by_name(name)
-        if experiment is None or experiment.lifecycle_stage != "active":
-            raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or rename the project")
-        return str(experiment.experiment_id)
+    def _require_fit(self, version: Version, keys: tuple[str, ...]) -> None:
+        if difference := version.model.difference(self.project.data, self.project.forecast, keys):
+            raise InputError(
+                f"version {version.number} was trained with {difference}; retrain with: mqrnn train {self.project.file}"
+            )
 
-    def _log_training(self, run: Run, model: Forecaster, prefix: str) -> None:
-        mlflow.log_params({f"{prefix}.{key}": value for key, value in model.choices().items()})
-        self._log_points(run, [(f"{prefix}/{name}", loss, step) for name, step, loss in model.curves])
+    def _inputs(self) -> str:
+        return digest(*(getattr(self.project.data, key) for key in INPUT_KEYS))
 
-    def _log_points(self, run: Run, points: list[tuple[str, float | None, int]]) -> None:
-        now = int(time.time() * 1000)
-        metrics = [Metric(name, value, now, step) for name, value, step in points if value is not None]
-        self.client.log_batch(str(run.mlflow_run_id), metrics)
+    def _tag(self, number: int, **tags: str) -> None:
+        for key, value in tags.items():
+            self.client.set_model_version_tag(self.name, str(number), key, value)
 
-
-@contextmanager
-def _saved(model: Forecaster) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder) / MODEL_FILE)
-        yield Path(folder) / MODEL_FILE
+    def _set_alias(self, alias: str, number: int | None) -> None:
+        if number is None:
+            self.client.delete_registered_model_alias(self.name, alias)
+        else:
+            self.client.set_registered_model_alias(self.name, alias, str(number))

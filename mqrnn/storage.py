@@ -29,10 +29,5 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     except (OSError, SafetensorError, KeyError) as error:
         raise InputError(f"{path} is not a saved mqrnn model: {error}") from None
     if description["format"] > FORMAT:
-        raise InputError(f"{path} was saved by a newer mqrnn; upgrade to load it")
+        raise InputError(f"{path} has model format {description['format']}, from a newer mqrnn; upgrade to load it")
     return description, tensors
-
-
-def in_folder(path: str | Path) -> Path:
-    """A folder stands for the model file in it."""
-    return Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)

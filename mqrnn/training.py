@@ -1,32 +1,31 @@
-"""A scout finds on held-out origins how long to train. The ensemble then trains for that long on all the data."""
+"""The ensemble trains without the newest origins until its loss on them stops falling, and then learns those too."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from time import monotonic
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from mqrnn import ranks
 from mqrnn.calibration import no_calibration
-from mqrnn.errors import ForecastError
 from mqrnn.forks import Forks
 from mqrnn.holdout import Holdout
 from mqrnn.network import Network
-from mqrnn.optimizer import Optimizer
 from mqrnn.panel import Panel
 from mqrnn.plan import Plan, choose_work
 from mqrnn.prior import Prior
+from mqrnn.stages import Stage
 
-MIN_MEMBERS, MAX_MEMBERS = 4, 12
-FIRST_CHECK, CHECK_GROWTH = 40, 1.4
-PATIENCE = 4  # checks without a new best
-TOLERANCE = 1.01
-STRETCH = 4  # times the scout's steps, where a budget cut it short
-LOG_EVERY = 25
-
-Curves = list[tuple[str, int, float]]
+MEMBERS, MAX_MEMBERS = 4, 12
+HURRIED_MEMBERS, HURRIED_SECONDS = 2, 40  # in a short time, steps buy more than members do
+FIRST_CHECK, CHECK_GROWTH = 40, 1.35
+PATIENCE = 3  # checks without a new best
+TOLERANCE = 1.004
+LAST_SHARE = 0.35  # of the steps, which see the held-out origins
+REFIT_SHARE = 0.15  # of a model's steps, to learn newer data
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Effort:
     calibrate: bool = True
     seed: int = 0
     report: Callable[[str, int, int], None] = lambda *_: None  # the stage, its steps so far, and the steps expected
+    checkpoints: Path | None = None  # a folder for this training alone
 
 
 @dataclass(frozen=True)
@@ -44,98 +44,88 @@ class Trained:
     network: Network
     prior: Prior
     calibration: Tensor
+    sample: Tensor  # [n] series of the panel,
+    scores: Tensor  # [origins, n, K] and their held-out errors
     steps: int
-    curves: Curves
-
-
-@dataclass(frozen=True)
-class Findings:
-    steps: int
-    calibration: Tensor
-    work: int  # member-steps spent
-    pace: float  # seconds that one took
+    curves: list[tuple[str, int, float]]  # name, training step, loss
 
 
 def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
-    device, work, curves = panel.target.device, choose_work(panel), Curves()
-    deadline = None if effort.seconds is None else monotonic() + effort.seconds
+    device, work = panel.target.device, choose_work(panel)
+    hurried = effort.seconds is not None and effort.seconds < HURRIED_SECONDS and not effort.steps
+    members = effort.members or (HURRIED_MEMBERS if hurried else MEMBERS)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(effort.seed)
         forks = Forks(panel, plan, Prior.learn(panel, plan.inputs.static_codes))
-        found = _scout(Holdout(forks), plan, effort, work, deadline, curves)
+        holdout, network = Holdout(forks), Network(plan, members).to(device)
+        nothing = torch.zeros(0, dtype=torch.long), torch.zeros(0, 0, plan.horizon)
+        start = Trained(network, forks.prior, no_calibration(plan.horizon), *nothing, 0, [])
+        if not holdout.usable:
+            return _finish(start, forks, effort, effort.steps or FIRST_CHECK)
 
-        work, steps, fewest = work - found.work, found.steps, MIN_MEMBERS
-        if deadline is not None and found.pace:
-            work = int((deadline - monotonic()) / found.pace)
-            if steps == found.work:  # the scout ran out of time while still learning, so length is what is short
-                steps, fewest = STRETCH * max(steps, FIRST_CHECK), 2
-        steps = effort.steps or steps
-        members = effort.members or min(max(work // steps // 2 * 2, fewest), MAX_MEMBERS)
-        optimizer = Optimizer(Network(plan, members).to(device))
-        for loss in _train(optimizer, forks, steps, deadline, partial(effort.report, "Training")):
-            if loss is not None:
-                curves.append(("training_loss", optimizer.steps, loss))
-    return Trained(optimizer.average, forks.prior, found.calibration, optimizer.steps, curves)
+        limit = effort.steps or (work // MEMBERS if effort.seconds is None else None)
+        search = _search(network, holdout, effort, limit and max(1, round(limit * (1 - LAST_SHARE))))
+        notes, best = search.notes, search.best
+        steps = notes.checks[_best(notes.checks)][0]
+        torch.manual_seed(effort.seed + 1)
+        calibration = holdout.calibration(holdout.predict(best)) if effort.calibrate else start.calibration
+        curves = [("training_loss", *point) for point in notes.losses if point[0] <= steps]
+        curves += [("held_out_loss", *point) for point in notes.checks]
+        found = Trained(best, forks.prior, calibration, *holdout.scores(best, calibration), steps, curves)
 
-
-def _scout(holdout: Holdout, plan: Plan, effort: Effort, work: int, deadline: float | None, curves: Curves) -> Findings:
-    """Train one member without the newest origins, until its loss on them has stopped falling."""
-    unchanged = no_calibration(plan.horizon)
-    if not holdout.usable or (effort.steps and not effort.calibrate):
-        return Findings(FIRST_CHECK, unchanged, 0, 0.0)
-    share, started = 1 / (1 + (effort.members or MIN_MEMBERS)), monotonic()
-    deadline = None if deadline is None else started + share * (deadline - started)
-    limit = effort.steps or (work // (1 + MIN_MEMBERS) if deadline is None else None)
-
-    panel = holdout.training_panel()
-    optimizer = Optimizer(Network(plan, 1).to(panel.target.device))
-    checks: list[tuple[int, float, Tensor]] = []
-
-    def check() -> None:
-        ladders = holdout.predict(optimizer.average)
-        checks.append((optimizer.steps, holdout.loss(ladders), ladders))
-        curves.append(("held_out_loss", *checks[-1][:2]))
-
-    due = effort.steps or FIRST_CHECK
-    for _ in _train(
-        optimizer, Forks(panel, plan, holdout.prior), limit, deadline, partial(effort.report, "Choosing the length")
-    ):
-        if optimizer.steps == due:
-            check()
-            due = int(due * CHECK_GROWTH)
-            if len(checks) - 1 - _best([loss for _, loss, _ in checks]) >= PATIENCE:
-                break
-    if not checks or checks[-1][0] < optimizer.steps:
-        check()
-    steps, _, ladders = checks[_best([loss for _, loss, _ in checks])]
-    calibration = holdout.calibration(ladders) if effort.calibrate else unchanged
-    return Findings(steps, calibration, optimizer.steps, (monotonic() - started) / optimizer.steps)
+        work -= members * notes.steps
+        if effort.seconds is not None:
+            effort = replace(effort, seconds=ranks.agree(effort.seconds - notes.seconds))
+            work = ranks.agree(int(0.9 * (effort.seconds or 0) / notes.seconds * members * notes.steps))
+        total = effort.steps or round(steps / (1 - LAST_SHARE))
+        # Where training is short, the work that is left pays for a new and larger ensemble that sees all the data throughout.
+        larger = min(work // total // 2 * 2, MAX_MEMBERS)
+        if larger >= members and not (effort.members or effort.steps):
+            curves = [point for point in curves if point[0] == "held_out_loss"]
+            again = replace(found, network=Network(plan, larger).to(device), steps=0, curves=curves)
+            return _finish(again, forks, effort, total)
+        return _finish(found, Forks(panel, plan, forks.prior, holdout.cut), effort, max(1, total - steps))
 
 
-def _best(losses: list[float]) -> int:
-    """The last check about as good as the best: an ensemble averages away some of one member's overfitting."""
-    return max(index for index, loss in enumerate(losses) if not loss > TOLERANCE * min(losses))
+def refit(trained: Trained, panel: Panel, newer_than: int, effort: Effort) -> Trained:
+    """Go on from a model's weights, with a panel that runs past the step that it was trained through."""
+    with torch.random.fork_rng([panel.target.device] if panel.target.is_cuda else []):
+        forks = Forks(panel, trained.network.plan, trained.prior, newer_than)
+        more = _finish(
+            trained, forks, replace(effort, seed=effort.seed + newer_than), max(1, round(REFIT_SHARE * trained.steps))
+        )
+    return replace(trained, network=more.network)
 
 
-def _train(
-    optimizer: Optimizer, forks: Forks, steps: int | None, deadline: float | None, report: Callable[[int, int], None]
-) -> Iterator[float | None]:
-    """Take steps until `steps` or the deadline. Yield after each, now and then the mean loss since the last one."""
-    device, losses, started = forks.steps.device.type, [], monotonic()
-    half = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    expected = steps or math.inf
-    while optimizer.steps < expected:
-        with torch.enable_grad(), torch.autocast(device, torch.bfloat16, enabled=half):
-            loss = forks.loss(optimizer.network).sum()
-        optimizer.step(loss)
-        losses.append(loss.detach())
-        if deadline is not None:
-            affordable = int(optimizer.steps * (deadline - started) / (monotonic() - started))
-            expected = min(steps or math.inf, max(affordable, optimizer.steps))
-        report(optimizer.steps, int(expected))
-        mean = None
-        if optimizer.steps == expected or len(losses) == LOG_EVERY:  # reading a loss makes the GPU wait
-            mean, losses = float(torch.stack(losses).mean()) / optimizer.network.members, []
-            if not math.isfinite(mean):
-                raise ForecastError(f"the training loss is {mean} at step {optimizer.steps}; nothing was published")
-        yield mean
+def _search(network: Network, holdout: Holdout, effort: Effort, limit: int | None) -> Stage:
+    forks = Forks(holdout.training_panel, network.plan, holdout.prior)
+    stage = _stage("Choosing the length", network, forks, effort)
+    checks, seconds = stage.notes.checks, None if effort.seconds is None else effort.seconds * (1 - LAST_SHARE)
+    for step in stage.train(limit, seconds):
+        due = int(checks[-1][0] * CHECK_GROWTH) if checks else FIRST_CHECK
+        if stage.notes.done or (step == due and not effort.steps):
+            checks.append((step, ranks.agree(holdout.loss(holdout.predict(stage.optimizer.average)))))
+            if _best(checks) == len(checks) - 1:
+                stage.best.load_state_dict(stage.optimizer.average.state_dict())
+            stage.notes.done |= len(checks) - 1 - _best(checks) >= PATIENCE
+    return stage
+
+
+def _best(checks: list[tuple[int, float]]) -> int:
+    """The last check about as good as the best: the final model has more data, so it can learn for longer."""
+    least = min(loss for _, loss in checks)
+    return max(index for index, (_, loss) in enumerate(checks) if not loss > TOLERANCE * least)
+
+
+def _finish(start: Trained, forks: Forks, effort: Effort, steps: int) -> Trained:
+    stage = _stage("Training", copy.deepcopy(start.network).train().requires_grad_(), forks, effort)
+    for _ in stage.train(steps, effort.seconds, cooling=True):
+        pass
+    curves = start.curves + [("training_loss", start.steps + step, loss) for step, loss in stage.notes.losses]
+    return replace(start, network=stage.optimizer.average, steps=start.steps + stage.notes.steps, curves=curves)
+
+
+def _stage(name: str, network: Network, forks: Forks, effort: Effort) -> Stage:
+    torch.manual_seed(effort.seed + 1_000_003 * (len(name) + 100 * ranks.rank()))  # each rank draws its own batches
+    checkpoint = effort.checkpoints / name if effort.checkpoints and ranks.count() == 1 else None
+    return Stage(network, forks, checkpoint, partial(effort.report, name))

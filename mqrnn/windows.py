@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mqrnn.encoders import WARMUP
 from mqrnn.panel import Panel
 from mqrnn.plan import Plan
 from mqrnn.prior import Prior
@@ -53,7 +52,7 @@ def cut_windows(
     panel: Panel, plan: Plan, prior: Prior, series: Tensor, end: Tensor, forks: int, disguise: Disguise | None = None
 ) -> Windows:
     """The windows of `series` [M, B] whose last fork has its origin at `end` [M, B]."""
-    span = (WARMUP + forks - 1) * plan.stride
+    span = (plan.warmup + forks - 1) * plan.stride
 
     def steps(before: int, after: int = 0) -> Tensor:
         return end[..., None] + torch.arange(1 - before - span, after + 1, device=end.device)
@@ -62,17 +61,20 @@ def cut_windows(
     if disguise is not None:
         start, codes = start.maximum(disguise.visible_from), codes * disguise.familiar
     start, static = start[..., None], panel.static[series]
-    context, positions = steps(plan.context), fork_origins(plan, end, WARMUP + forks)
-    level = panel.level.take(panel.locate(series, positions)[0])
+    context, positions = steps(plan.context), fork_origins(plan, end, plan.warmup + forks)
+    level = panel.level.take(panel.locate(series, positions)[0]).double()
 
     # Covariates are read a further `lags` steps back, for the mean that their moves are measured from.
     wide = steps(2 * plan.lags, plan.reach)
     rows, visible = panel.locate(series, wide)[0], (wide >= start)[..., plan.lags : -plan.reach, None]
+    known = _gather(panel.known, rows)
+    if panel.versions:  # such windows have a single fork
+        known = known.index_copy(-1, panel.versions.columns, panel.versions.as_known(series, wide, end))
     return Windows(
         history=panel.targets(series, context).where(context >= start, torch.nan),
         level=level.where((positions >= start) & ~level.isnan(), prior.level(static, codes)[..., None]),
         calendar=_gather(panel.calendar, wide[..., plan.lags :].clamp(0, len(panel.calendar) - 1)),
-        known=_against_recent(_gather(panel.known, rows), plan),
+        known=_against_recent(known, plan),
         known_codes=_gather(panel.known_codes, rows[..., plan.lags :]),
         past=_against_recent(_gather(panel.past, rows[..., : -plan.reach]), plan) * visible,
         past_codes=_gather(panel.past_codes, rows[..., plan.lags : -plan.reach]) * visible,

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from mqrnn import InputError, demo, shop
-from mqrnn.sources import load_dataset
+from mqrnn.extraction import load_dataset
 
 
 def test_the_true_quantiles_cover_the_shops_sales_as_often_as_they_should():
@@ -23,9 +23,10 @@ def test_the_true_quantiles_cover_the_shops_sales_as_often_as_they_should():
 
 def test_the_demo_project_has_promotions_stock_outs_and_launches(tmp_path):
     data = load_dataset(demo.write_project(tmp_path))
-    assert data.series["first"].n_unique() > 1
-    assert data.rows.filter(pl.col("step") <= data.last)["target"].null_count() > 0
-    assert data.rows["input:promo"].n_unique() == 2
+    (shard,) = data
+    assert shard.series["first"].n_unique() > 1
+    assert shard.rows.filter(pl.col("step") <= data.last)["target"].null_count() > 0
+    assert shard.rows["input:promo"].n_unique() == 2
 
 
 def test_the_demo_overwrites_nothing_of_the_users(tmp_path):

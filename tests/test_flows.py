@@ -1,269 +1,232 @@
-"""The commands and flows, on real Prefect and MLflow servers and stores."""
+"""The flows, called from Python on a Prefect server that is already running, with real MLflow stores."""
 
+import json
 import os
-import re
-import signal
-import socket
+import shutil
 import subprocess
 import sys
-import time
 import urllib.request
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import duckdb
-import mlflow
 import polars as pl
 import pytest
 import torch
-from mqrnn.flows.servers import prefect_server
+from mqrnn.flows.servers import server
 from polars.testing import assert_frame_equal
+from projects import aliases, ask, client, command, until
 from samples import CONFIG, LAST, NUMBERS, small_shop, write_project
 
 import mqrnn
-from mqrnn.config import read_project
-from mqrnn.registry import open_registry
-from mqrnn.warehouse import VIEWS, Warehouse
+from mqrnn import extraction
+from mqrnn.cli import main
+from mqrnn.errors import LateDataError
+from mqrnn.views import VIEWS
 
-MQRNN = [sys.executable, "-m", "mqrnn"]
-
-
-def command(*arguments, **options):
-    return subprocess.run([*MQRNN, *map(str, arguments)], capture_output=True, text=True, **options)
-
-
-def ask(config, sql):
-    with duckdb.connect(config.parent / "warehouse" / "warehouse.duckdb", read_only=True) as connection:
-        return connection.sql(sql).pl()
+pytestmark = pytest.mark.xdist_group("server")
+# Seasonal naive is exact on a series that repeats, and a barely trained network is not.
+REPEATING = small_shop().with_columns(units=pl.col("units") * 0 + pl.col("date").dt.weekday() ** 2 / 3)
 
 
-def client(config):
-    uri = f"sqlite:///{config.parent / 'mlflow.db'}"
-    return mlflow.MlflowClient(uri, uri)
-
-
-def champion(config):
-    return int(client(config).get_model_version_by_alias("shop", "champion").version)
-
-
-def until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.5)
-    return result
-
-
-def listens(url):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", int(url.rpartition(":")[2]))) == 0
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """A project after its first `mqrnn run`, with no server configured."""
-    config = write_project(tmp_path_factory.mktemp("trained") / "my shop")
-    result = command("run", config, cwd=tmp_path_factory.mktemp("elsewhere"))
-    assert result.returncode == 0, result.stderr
-    assert "Traceback" not in result.stderr
-    return config
-
-
-def test_a_run_fills_every_view(trained):
-    latest = ask(trained, "from latest_forecasts")
-    assert latest.columns == [
-        *["store", "item", "origin", "ts", "horizon", *NUMBERS],
-        *["status", "in_sample", "model_version", "run_id"],
-    ]
-    assert (latest.height, latest["store"].dtype, set(latest["origin"])) == (12 * 5, pl.Int32, {LAST})
-    assert all(ask(trained, f"from {view}").height for view in VIEWS)
-    assert set(ask(trained, "from backtest_metrics")["model"]) == {"mqrnn", "seasonal_naive"}
-    training = ask(trained, "from runs where kind = 'train'")
-    assert training.null_count().sum_horizontal().item() == 0
-    assert "item 5" in command("sql", trained, "select * from latest_forecasts").stdout
-    assert command("sql", trained, "select * from nowhere").returncode == 2
-
-
-def test_mlflow_has_the_config_the_fingerprint_the_curves_and_the_backtest(trained):
-    run_id, fingerprint = ask(trained, "select mlflow_run_id, data_fingerprint from runs where kind = 'train'").row(0)
-    logged = client(trained).get_run(run_id)
-    assert (logged.info.status, logged.data.tags["data_fingerprint"]) == ("FINISHED", fingerprint)
-    assert (logged.data.params["forecast.horizon"], logged.data.params["fit.seasons"]) == ("5", "[7]")
-    assert len(client(trained).get_metric_history(run_id, "fit/training_loss")) > 1
-    by_horizon = client(trained).get_metric_history(run_id, "backtest/mqrnn/loss_by_horizon")
-    sql = "select sum(quantile_loss) / sum(abs_actual) from backtest_metrics "
-    sql += "where model = 'mqrnn' group by horizon order by horizon"
-    assert [point.value for point in by_horizon] == pytest.approx(ask(trained, sql).to_series().to_list())
-
-
-def test_plain_pyfunc_in_another_process_gives_the_published_numbers(trained, tmp_path):
-    script = (
-        "import sys, mlflow, pandas; model = mlflow.pyfunc.load_model('models:/shop@champion'); "
-        "model.predict(pandas.read_parquet('sales.parquet')).to_parquet(sys.argv[1])"
+def until_day(rows, day):
+    return rows.filter(pl.col("date") <= day + timedelta(5)).with_columns(
+        pl.when(pl.col("date") <= day).then(pl.col("units"))
     )
-    env = os.environ | {"MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false"}
-    subprocess.run([sys.executable, "-c", script, tmp_path / "out.parquet"], cwd=trained.parent, env=env, check=True)
-    published = ask(trained, "from latest_forecasts order by store, item, horizon")
-    assert_frame_equal(pl.read_parquet(tmp_path / "out.parquet")[NUMBERS], published[NUMBERS])
 
 
-def test_a_live_run_without_future_rows_exits_2_with_one_message(tmp_path, trained):
-    config = write_project(tmp_path, small_shop().filter(pl.col("date") <= LAST))
-    result = command("run", config, env=os.environ | {"PREFECT_HOME": str(trained.parent / ".mqrnn" / "prefect")})
+def test_a_version_that_loses_to_the_baseline_stays_the_challenger_and_the_champion_forecasts(
+    pipeline, project, capsys
+):
+    write_project(project.parent, REPEATING)
+    pipeline.run(project)
+    assert aliases(project) == {"champion": 1, "challenger": 2}
+    assert ask(project, "select model_version from runs where kind = 'forecast' order by finished_at desc")[0, 0] == 1
+    assert main(["models", str(project)]) == 0
+    assert "refused: its backtest lost to seasonal naive" in capsys.readouterr().out
+
+    assert main(["promote", str(project)]) == 0
+    assert aliases(project) == {"champion": 2, "previous": 1}
+    assert main(["promote", str(project), "previous"]) == 0
+    assert aliases(project)["champion"] == 1
+    assert main(["promote", str(project), "9"]) == 2
+
+
+def test_with_no_champion_a_refused_version_ends_the_run_with_the_way_to_promote_it(pipeline, tmp_path):
+    config = write_project(tmp_path, REPEATING)
+    with pytest.raises(mqrnn.InputError, match=r"version 1 was refused: .* To use it anyway: mqrnn promote .* 1$"):
+        pipeline.run(config)
+    assert ask(config, "select kind from runs")["kind"].to_list() == ["train"]
+
+
+def test_a_changed_config_must_hold_its_own_against_the_champions(pipeline, project):
+    blind = CONFIG.replace('known = ["price", "promo"]', "")
+    project.write_text(blind)
+    with pytest.raises(mqrnn.InputError, match=r"trained with known = \['price', 'promo'\], not \[\]; retrain"):
+        pipeline.forecast(project)
+    pipeline.run(project)
+    assert "lost to the champion's config" in client(project).get_model_version("shop", "2").tags["verdict"]
+    assert set(ask(project, "from latest_forecasts")["model_version"]) == {1}
+    # A champion for another task is no rival, and a truncated one is none either.
+    project.write_text(CONFIG.replace("horizon = 5", "horizon = 4"))
+    for file in project.parent.glob("mlruns/**/model.safetensors"):
+        file.write_bytes(file.read_bytes()[:999])
+    with pytest.raises(mqrnn.InputError, match="version 1 of 'shop' cannot be loaded"):
+        pipeline.forecast(project)
+    pipeline.run(project)
+    assert aliases(project) == {"champion": 3, "previous": 1}
+
+
+def test_a_forecast_that_is_not_finite_publishes_nothing(pipeline, project, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "expm1", lambda values: values * torch.nan)
+    with pytest.raises(mqrnn.ForecastError):
+        pipeline.forecast(project)
+    assert ask(project, "from runs").height == 2
+
+
+def test_a_slot_sets_the_origin_and_data_that_is_late_is_waited_for_and_then_refused(pipeline, project, monkeypatch):
+    morning = datetime(LAST.year, LAST.month, LAST.day, 6, tzinfo=UTC)
+    pipeline.forecast(project, at=morning)
+    assert ask(project, "select max(origin) from forecasts where in_sample").item() == LAST - timedelta(1)
+
+    reads, load = [], extraction.load_dataset
+    monkeypatch.setattr("mqrnn.flows.steps.load_dataset", lambda *arguments: reads.append(1) or load(*arguments))
+    project.write_text(CONFIG + '[schedule]\nwait = "1s"')
+    with pytest.raises(LateDataError, match="whole only through 2024-05-19"):
+        pipeline.forecast(project, at=morning + timedelta(2))
+    assert (len(reads), ask(project, "from runs").height) == (2, 3)
+
+
+def test_backfill_fills_a_range_and_leaves_the_live_forecast_live(pipeline, project):
+    pipeline.backfill(project, str(LAST - timedelta(4)), every=2)
+    origins = ask(project, "select origin, in_sample, count(*) from forecasts group by all order by 1").rows()
+    assert origins == [(LAST - timedelta(back), back > 0, 60) for back in (4, 2, 0)]
+
+
+def test_monitoring_scores_what_was_published_and_retrains_on_a_clear_decline(pipeline, tmp_path):
+    from prefect import get_client
+
+    rows, then = small_shop(), LAST - timedelta(5)
+    config = write_project(tmp_path, until_day(rows, then), CONFIG + "[schedule]\nretrain = true")
+    pipeline.run(config)
+    write_project(tmp_path, until_day(rows, then + timedelta(3)), config.read_text())
+    pipeline.monitor(config)
+    scores = ask(config, "from forecast_accuracy where quantile = 0.5 order by horizon")
+    cells = ask(
+        config,
+        "select sum(abs(actual - p50)) from forecasts join actuals using (store, item, ts) group by ts order by ts",
+    )
+    assert scores["quantile_loss"].to_list() == pytest.approx(cells.to_series().to_list())
+    assert (scores["horizon"].to_list(), scores["backtest_loss"].null_count(), aliases(config)) == (
+        [1, 2, 3],
+        0,
+        {"champion": 1},
+    )
+
+    write_project(tmp_path, rows.with_columns(pl.col("units") * (1 + (pl.col("date") > then))), config.read_text())
+    pipeline.monitor(config)
+    assert ask(config, "from forecast_accuracy").height == 5 * 3
+    assert ask(config, "select max(model_version) from runs").item() == 2
+    with get_client(sync_client=True) as prefect:
+        wanted = {"filter": {"event": {"name": ["mqrnn.accuracy.declined"]}}}
+        assert until(lambda: prefect.request("POST", "/events/filter", json=wanted).json()["total"]) == 1
+        assert "shop-accuracy" in {artifact.key for artifact in prefect.read_artifacts()}
+
+
+def test_a_backtest_registers_nothing_and_logs_the_model_behind_its_numbers(pipeline, project):
+    pipeline.backtest(project)
+    run_id = ask(project, "from runs where kind = 'backtest'")["mlflow_run_id"].item()
+    model = mqrnn.load(client(project).download_artifacts(run_id, "backtest/model.safetensors", str(project.parent)))
+    first = ask(project, "from backtest_forecasts qualify origin = min(origin) over () order by store, item, ts")
+    assert_frame_equal(model.forecast(small_shop(), origin=first["origin"][0])[NUMBERS], first[NUMBERS])
+    assert len(client(project).search_model_versions()) == 1
+
+
+def test_a_moved_project_uses_its_own_registry_and_views_after_any_command(pipeline, project, tmp_path):
+    moved = Path(shutil.move(project.parent, tmp_path / "moved é")) / "forecast.toml"
+    assert main(["report", str(moved)]) == 0
+    assert ask(moved, "from latest_forecasts").height == 60
+    pipeline.forecast(moved)
+    assert not project.parent.exists()
+    sources = [
+        client(moved).get_model_version_download_uri("shop", "1"),
+        client(moved).search_runs(["1"])[-1].info.artifact_uri,
+    ]
+    assert all(source.startswith(moved.parent.as_uri()) for source in sources)
+
+
+def test_a_real_mlflow_server_holds_the_registry_and_a_run_fails_cleanly_while_it_is_down(
+    pipeline, tmp_path, monkeypatch
+):
+    config = write_project(tmp_path / "shop")
+    store = {"MLFLOW_BACKEND_STORE_URI": f"sqlite:///{tmp_path}/server.db"}
+    with server(["mlflow", "server", "--workers", "1"], 0, "/health", tmp_path / "log", store) as tracking:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking.url)
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        tracking.wait()
+        pipeline.run(config)
+        pipeline.forecast(config)
+    assert not (config.parent / "mlflow.db").exists()
+    with pytest.raises(mqrnn.ServiceError, match="cannot open the MLflow store http://127.0.0.1"):
+        pipeline.forecast(config)
+    assert ask(config, "from runs").height == 3
+
+
+def test_mlflow_models_serve_gives_the_published_numbers(trained, tmp_path):
+    env = {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{trained.parent / 'mlflow.db'}",
+        "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false",
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+    serve = ["mlflow", "models", "serve", "-m", "models:/shop@champion", "--env-manager", "local"]
+    body = json.dumps({"dataframe_records": small_shop().to_dicts()}, default=str).encode()
+    with server(serve, 0, "/ping", tmp_path / "log", env) as model:
+        model.wait()
+        request = urllib.request.Request(f"{model.url}/invocations", body, {"Content-Type": "application/json"})
+        with urllib.request.urlopen(request) as response:
+            served = pl.DataFrame(json.load(response)["predictions"])
+    assert_frame_equal(served[NUMBERS], ask(trained, "from latest_forecasts order by store, item, horizon")[NUMBERS])
+
+
+def test_the_deployment_file_trains_on_its_own_pool(pipeline, project):
+    env = os.environ | {"MQRNN_NAME": "shop", "MQRNN_CONFIG": str(project)}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    for arguments in (
+        ["work-pool", "create", "mqrnn", "--type", "process"],
+        ["work-pool", "create", "mqrnn-gpu", "--type", "process"],
+        ["deploy", "--all", "--prefect-file", Path(__file__).parents[1] / "deployments" / "prefect.yaml"],
+        ["deployment", "run", "mqrnn-train/shop"],
+        ["worker", "start", "--pool", "mqrnn-gpu", "--install-policy", "never", "--run-once"],
+    ):
+        subprocess.run(["prefect", "--no-prompt", *arguments], env=env, cwd=project.parent, check=True, timeout=300)
+    assert aliases(project)["champion"] == 2
+
+
+def test_two_first_runs_at_once_corrupt_nothing(pipeline, tmp_path):
+    config = write_project(tmp_path)
+    runs = [subprocess.Popen([sys.executable, "-m", "mqrnn", "run", config], stderr=subprocess.PIPE) for _ in range(2)]
+    assert [(run.communicate()[1].count(b"Traceback"), run.returncode) for run in runs] == [(0, 0)] * 2
+    assert ask(config, "select count(*), count(distinct run_id) from latest_forecasts").row(0) == (60, 1)
+    assert sorted(ask(config, "from runs")["model_version"]) == [1, 1, 2, 2]
+    assert all(ask(config, f"select count(*) from {view}").height for view in VIEWS)
+
+
+def test_a_live_run_without_future_rows_exits_2_with_one_message(pipeline, tmp_path):
+    result = command("run", write_project(tmp_path, small_shop().filter(pl.col("date") <= LAST)))
     assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
     assert "lack known inputs (price, promo)" in result.stderr
     assert not (tmp_path / "warehouse").exists()
 
 
-def test_first_runs_at_once_share_one_sound_store(tmp_path):
-    script = (
-        "import sys; from mqrnn import config, registry\n"
-        "with registry.open_registry(config.read_project(sys.argv[1])) as store: store.champion_version()"
-    )
-    config, store = write_project(tmp_path), tmp_path / "team" / "store.db"
-    env = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{store}"}
-    processes = [subprocess.Popen([sys.executable, "-c", script, config], env=env) for _ in range(3)]
-    assert [process.wait() for process in processes] == [0, 0, 0]
-    assert store.exists()
-    assert not (tmp_path / "mlflow.db").exists()
+def test_hospital_leaves_a_forecast_for_each_series_and_month(pipeline, suite, tmp_path):
+    data = f'source = "{suite / "data" / "hospital.parquet"}"\nid = "series_id"\ntime = "ts"\ntarget = "y"'
+    config = tmp_path / "forecast.toml"
+    config.write_text(f'name = "hospital"\n[data]\n{data}\n[forecast]\nhorizon = 12\n[model]\nsteps = 40\nmembers = 1')
+    pipeline.run(str(config))
+    assert ask(config, "select count(*), count(distinct series_id) from latest_forecasts").row(0) == (767 * 12, 767)
 
 
-def test_a_store_that_cannot_be_opened_is_named_without_its_password(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "nosuchdb://me:secret@127.0.0.1/runs")
-    message = r"^cannot open the MLflow store nosuchdb://127.0.0.1/runs \(\w+\)$"
-    with pytest.raises(mqrnn.InputError, match=message), open_registry(read_project(write_project(tmp_path))):
-        pass
-
-
-def test_serve_fires_a_scheduled_run_and_stops_everything_on_ctrl_c(trained, tmp_path):
-    config = trained.with_name("scheduled.toml")
-    config.write_text(CONFIG + '[schedule]\nforecast = "* * * * *"\n[warehouse]\npath = "scheduled"')
-    log, warehouse = tmp_path / "log", Warehouse(read_project(config))
-    with log.open("w") as output, subprocess.Popen([*MQRNN, "serve", config], stdout=output, stderr=output) as serve:
-        try:
-            until(lambda: "Ctrl-C" in log.read_text() or serve.poll() is not None)
-            urls = re.findall(r"(?:MLflow|Prefect): +(http://127.0.0.1:\d+)", log.read_text())
-            assert len(urls) == 2, log.read_text()
-            for url in urls:
-                with urllib.request.urlopen(url) as page:
-                    assert b"<html" in page.read().lower()
-            until(lambda: list(warehouse.folder.glob("runs/2*.parquet")))
-        finally:
-            serve.send_signal(signal.SIGINT)
-    assert serve.returncode == 0, log.read_text()
-    assert warehouse.query("from latest_forecasts").height == 12 * 5
-    assert warehouse.query("from runs")["prefect_run_id"][0] is not None
-    assert not any(map(listens, urls))
-
-
-def test_a_server_ends_with_its_killed_parent(tmp_path):
-    script = (
-        "import pathlib, sys; from mqrnn.flows.servers import server\n"
-        "with server(['web'], 0, '/', pathlib.Path('log').resolve(), {'PYTHONPATH': '.'}) as web:\n"
-        "    web.wait(); print(web.url, flush=True); input()"
-    )
-    (tmp_path / "web.py").write_text(
-        "import sys; from http.server import *\n"
-        "HTTPServer((sys.argv[2], int(sys.argv[4])), SimpleHTTPRequestHandler).serve_forever()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as parent:
-        url = parent.stdout.readline().strip()
-        assert listens(url)
-        parent.kill()
-    until(lambda: not listens(url), 20)
-
-
-class TestOnOneServer:
-    """Flows called from Python, and a team's worker, on a server that is already running."""
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def pipeline(cls, trained):
-        with prefect_server(read_project(trained), scheduling=True) as wait:
-            from mqrnn.flows import pipeline
-            from mqrnn.flows.launch import flush_prefect
-
-            wait()
-            yield pipeline
-            flush_prefect()
-        del os.environ["PREFECT_HOME"]
-
-    @pytest.fixture
-    def config(self, pipeline, tmp_path):
-        config = write_project(tmp_path)
-        pipeline.train(str(config))
-        return config
-
-    def test_a_better_than_naive_version_is_promoted_and_a_worse_one_is_not(self, pipeline, config):
-        pipeline.train(str(config))
-        assert champion(config) == 2
-        # Seasonal naive is exact on a series that repeats, and a barely trained network is not.
-        repeating = small_shop().with_columns(units=pl.col("units") * 0 + pl.col("date").dt.weekday() ** 2 / 3)
-        write_project(config.parent, repeating, CONFIG.replace("steps = 60", "steps = 1"))
-        pipeline.run(str(config))
-        assert champion(config) == 2
-        assert ask(config, "select max(model_version) from runs").item() == 3
-        assert set(ask(config, "from latest_forecasts")["model_version"]) == {2}
-        # Between two that lost, the one with the newer data serves.
-        client(config).set_registered_model_alias("shop", "champion", "3")
-        pipeline.train(config)
-        assert champion(config) == 4
-
-    def test_a_failed_run_publishes_nothing_and_leaves_the_champion(self, pipeline, config, monkeypatch):
-        before = {view: ask(config, f"from {view}").height for view in VIEWS}
-        write = pl.DataFrame.write_parquet
-
-        def disk_fills_at_the_manifest(frame, path):
-            if path.parent.name == "runs":
-                raise OSError("no space left")
-            write(frame, path)
-
-        with monkeypatch.context() as patch, pytest.raises(OSError, match="no space"):
-            patch.setattr(pl.DataFrame, "write_parquet", disk_fills_at_the_manifest)
-            pipeline.run(str(config))
-        with monkeypatch.context() as patch, pytest.raises(mqrnn.ForecastError):
-            patch.setattr(torch.Tensor, "expm1", lambda values: values * torch.nan)
-            pipeline.run(str(config))
-        assert champion(config) == 1
-        assert {view: ask(config, f"from {view}").height for view in VIEWS} == before
-
-    def test_an_earlier_origin_is_in_sample_and_a_changed_config_asks_for_training(self, pipeline, config):
-        pipeline.forecast(str(config), "2024-05-01")
-        assert ask(config, "select distinct origin::text, in_sample from forecasts").rows() == [("2024-05-01", True)]
-        with pytest.raises(mqrnn.InputError, match="outside the target's history"):
-            pipeline.forecast(str(config), "2025-01-01")
-        config.write_text(CONFIG.replace("horizon = 5", "horizon = 4"))
-        with pytest.raises(mqrnn.InputError, match="trained with horizon = 5, not 4"):
-            pipeline.forecast(str(config))
-
-    def test_a_backtest_registers_nothing_and_logs_the_model_behind_its_numbers(self, pipeline, tmp_path):
-        config = write_project(tmp_path)
-        pipeline.backtest(str(config))
-        with pytest.raises(mqrnn.InputError, match="no champion yet"):
-            pipeline.forecast(str(config))
-        run_id = ask(config, "from runs")["mlflow_run_id"].item()
-        model = mqrnn.load(client(config).download_artifacts(run_id, "backtest/model.safetensors", str(tmp_path)))
-        first = ask(config, "from backtest_forecasts qualify origin = min(origin) over () order by store, item, ts")
-        assert_frame_equal(model.forecast(small_shop(), origin=first["origin"][0])[NUMBERS], first[NUMBERS])
-
-    def test_the_deployment_file_runs_on_a_worker(self, pipeline, tmp_path):
-        config = write_project(tmp_path)
-        env = os.environ | {"MQRNN_NAME": "shop", "MQRNN_CONFIG": str(config)}
-        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
-        for arguments in (
-            ["work-pool", "create", "mqrnn", "--type", "process"],
-            ["deploy", "--all", "--prefect-file", Path(__file__).parents[1] / "deployments" / "prefect.yaml"],
-            ["deployment", "run", "mqrnn-train/shop"],
-            ["worker", "start", "--pool", "mqrnn", "--install-policy", "never", "--run-once"],
-        ):
-            subprocess.run(["prefect", "--no-prompt", *arguments], env=env, cwd=tmp_path, check=True, timeout=300)
-        assert champion(config) == 1
-
-    def test_hospital_leaves_a_forecast_for_each_series_and_month(self, pipeline, suite, tmp_path):
-        data = f'source = "{suite / "data" / "hospital.parquet"}"\nid = "series_id"\ntime = "ts"\ntarget = "y"'
-        config = tmp_path / "forecast.toml"
-        config.write_text(
-            f'name = "hospital"\n[data]\n{data}\n[forecast]\nhorizon = 12\n[model]\nsteps = 30\nmembers = 1'
-        )
-        pipeline.run(str(config))
-        assert ask(config, "select count(*), count(distinct series_id) from latest_forecasts").row(0) == (767 * 12, 767)
+@pytest.mark.parametrize("encoder", ["lag", "lstm", "gru", "narx"])
+def test_each_encoder_goes_through_the_registry(pipeline, project, encoder):
+    project.write_text(CONFIG.replace("horizon = 5", "horizon = 4") + f'encoder = "{encoder}"')
+    pipeline.run(project)
+    assert set(ask(project, "select model_version from forecasts")["model_version"]) == {2}

@@ -9,8 +9,8 @@ import pytest
 from samples import CONFIG, small_shop, table, write_project
 
 from mqrnn.cli import main
-from mqrnn.config import read_project
-from mqrnn.sources import load_dataset
+from mqrnn.extraction import load_dataset
+from mqrnn.validation import read_project
 
 CSV_CONFIG = 'name = "x"\n[forecast]\nhorizon = 1\n[data]\nsource = "rows.csv"\nid = "id"\ntime = "ts"\ntarget = "y"\n'
 
@@ -76,7 +76,7 @@ def test_a_query_joins_named_sources(tmp_path, shop):
         ("horizon = 5", "horizon = 100000", "less than or equal to 10000"),
         ("width = 16", 'budget = "soon"', "model.budget: 'soon' is not a duration"),
         ("[model]", "[model", "line 16"),
-        ('"units"', '"Units"', "no column 'Units'; did you mean 'units'?"),
+        ('"units"', '"unit"', "no column 'unit'; did you mean 'units'?"),
         ('"promo"]', '"units"]', "column 'units' is listed twice"),
         ('"store", "item"', '"item"', "repeat a series and time: item='item 0' at 2024-01-01;"),
         ('"store", "item"', '"store", "status"', "id column 'status' has the name of a result column"),
@@ -97,10 +97,13 @@ def test_a_mistake_in_the_config_gets_one_message(tmp_path, capsys, old, new, me
             lambda rows: rows.with_columns(units=pl.lit("many")),
             "'units' needs numbers but holds String values, such as 'many'",
         ),
-        (lambda rows: rows.with_columns(date=pl.lit(3)), "'date' holds Int32 values"),
+        (lambda rows: rows.with_columns(date=pl.lit(3)), "'date' has '3', which is not a date"),
         (lambda rows: rows.with_columns(price=pl.col("date")), "'price' holds Date values"),
         (lambda rows: rows.with_columns(size=pl.col("visits")), "the static column 'size' changes"),
-        (lambda rows: rows.with_columns(rows["item"].scatter(2, None)), "the id column 'item' is empty in row 3"),
+        (
+            lambda rows: rows.with_columns(rows["item"].scatter(2, None)),
+            "the id column 'item' is empty in the row with store=1, date=2024-01-03",
+        ),
         (lambda rows: rows.with_columns(units=pl.lit(None, float)), "'units' has no values"),
         (lambda rows: rows.filter(pl.col("date") != date(2024, 2, 1)), "item='item 0' at 2024-02-01. Set missing"),
         (lambda rows: pl.concat([rows, rows[7]]), 'select "store", "item", "date", sum("units") as "units"'),
@@ -120,7 +123,7 @@ def test_a_password_in_a_source_is_not_repeated(tmp_path, capsys):
 @pytest.mark.parametrize("ids", [["007", "7"], ["1.1", "1.10"], ["F", "T"], ["NA", "US"], [7, 12]], ids=str)
 def test_csv_ids_keep_their_spelling(tmp_path, ids):
     text = "id,ts,y\n" + "".join(f"{name},2024-01-0{day},1\n" for name in ids for day in (1, 2))
-    assert load_dataset(read_project(csv_project(tmp_path, text))).ids["id"].to_list() == ids
+    assert load_dataset(read_project(csv_project(tmp_path, text))).shards[0].ids["id"].to_list() == ids
 
 
 def test_a_csv_from_windows_with_a_late_decimal_reads_whole(tmp_path):
@@ -134,11 +137,14 @@ def test_a_csv_from_windows_with_a_late_decimal_reads_whole(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,ts,y,x\na,01/02/2024,1,1\na,01/03/2024,1,1\n", "'01/02/2024', which is not a time"),
-        ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02,1,1\na,2024-01-03,1,5,1\n", "cannot read rows.csv"),
-        ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02\na,2024-01-03,1,1\n", "cannot read rows.csv"),
-        ("id,ts,y,x\na,2024-01-01,1,$2.50\na,2024-01-02,1,$2.75\n", "'x' holds numbers, but also '$2.50'"),
-        ("id;ts;y;x\na;2024-01-01;1;1\n", "not separated by commas"),
+        ("id,ts,y,x\na,01/02/2024,1,1\na,01/03/2024,1,1\n", "can be 1 February 2024 or 2 January 2024"),
+        (
+            "id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02,1,1\na,2024-01-03,1,5,1\n",
+            "but 5 in the row 'a,2024-01-03,1,5,1'",
+        ),
+        ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02\na,2024-01-03,1,1\n", "but 2 in the row 'a,2024-01-02'"),
+        ("id,ts,y,x\na,2024-01-01,1,2 kg\na,2024-01-02,1,3 kg\n", "'x' holds numbers, but also '2 kg'"),
+        ("id;ts;y;x\na;2024-01-01;1.234;1\na;2024-01-02;950;1\n", 'set decimal = "." or decimal = ","'),
         ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02,1,2\na,2024-01-03,1,tbd\n", "'x' holds numbers, but also 'tbd'"),
     ],
 )
@@ -154,4 +160,4 @@ def test_a_parquet_file_keeps_its_time_zone(tmp_path):
 
 def test_a_mistyped_year_is_refused_before_it_fills_the_memory(tmp_path, capsys):
     text = "id,ts,y\n" + "".join(f"a,2024-01-01 00:0{minute},1\n" for minute in range(9)) + "a,3024-01-01 00:00,1\n"
-    assert "look for a mistyped time in 'ts'" in refusal(capsys, csv_project(tmp_path, text, 'missing = "zero"'))
+    assert "'ts' has 3024-01-01 00:00:00, which is" in refusal(capsys, csv_project(tmp_path, text, 'missing = "zero"'))

@@ -9,8 +9,9 @@ from samples import LAST, NUMBERS, PLAIN, QUICK, SHOP, START, small_shop, table
 
 import mqrnn
 from mqrnn.backtest import run_backtest
-from mqrnn.config import Backtest, split_keywords
+from mqrnn.config import Backtest
 from mqrnn.dataset import build_dataset
+from mqrnn.validation import split_keywords
 
 FUTURE = pl.col("date") > LAST
 ONE = (pl.col("store") == 1) & (pl.col("item") == "item 0")

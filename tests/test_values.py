@@ -12,8 +12,9 @@ from samples import LAST, NUMBERS, PLAIN, QUICK, SHOP, START, table
 
 import mqrnn
 from mqrnn.backtest import run_backtest
-from mqrnn.config import Backtest, split_keywords
+from mqrnn.config import Backtest
 from mqrnn.dataset import build_dataset
+from mqrnn.validation import split_keywords
 
 
 def backtest(frame, **keys):
@@ -24,14 +25,14 @@ def backtest(frame, **keys):
 @pytest.mark.parametrize(("missing", "filled"), [("zero", 0.0), ("unknown", None)])
 def test_zero_unknown_and_not_yet_launched_are_three_things(missing, filled):
     frame = table({"early": [1, 2, None, 4, 5], "late": ([7], 2)}).filter(pl.col("y").ne_missing(2))
-    rows = build_dataset(frame, split_keywords(PLAIN | {"missing": missing})[0]).rows
+    rows = build_dataset(frame, split_keywords(PLAIN | {"missing": missing})[0]).shards[0].rows
     assert rows.filter(series=0)["target"].to_list() == [1, filled, None, 4, 5]
     assert rows.filter(series=1)["target"].to_list() == ([7, 0, 0] if missing == "zero" else [7])
 
 
 def test_an_inactive_last_row_ends_a_series_that_would_be_filled_with_zeros():
     frame = table({"goes on": [1] * 6, "ends": [3, 0]}).with_columns(listed=pl.col("y") > 0)
-    rows = build_dataset(frame, split_keywords(PLAIN | {"missing": "zero", "active": "listed"})[0]).rows
+    rows = build_dataset(frame, split_keywords(PLAIN | {"missing": "zero", "active": "listed"})[0]).shards[0].rows
     assert rows.filter(series=0)["target"].to_list() == [3, None, None, None, None, None]
 
 
@@ -68,8 +69,8 @@ def test_degenerate_series_train_with_a_finite_loss(names):
     frame = table({name: DEGENERATE[name] for name in names})
     model = mqrnn.fit(frame, **PLAIN, steps=30, members=1, width=16)
     forecast = model.forecast(frame)
-    assert model.curves
-    assert np.isfinite([loss for _, _, loss in model.curves]).all()
+    assert model.trained.curves
+    assert np.isfinite([loss for _, _, loss in model.trained.curves]).all()
     assert np.isfinite(forecast[NUMBERS].to_numpy()).all()
     np.testing.assert_allclose(forecast.filter(id="constant")["p50"], 7.3, rtol=0.05)
     np.testing.assert_allclose(forecast.filter(id="all zero")["p50"], 0, atol=0.1)
@@ -79,14 +80,14 @@ def test_degenerate_series_train_with_a_finite_loss(names):
 def test_an_infinite_input_is_refused_by_row(shop, column):
     frame = shop.with_columns(shop[column].clone().scatter(3, float("inf")))
     with pytest.raises(
-        mqrnn.InputError, match=rf"'{column}' has inf in row 4 \(store=1, item=item 0, date=2024-01-04\)"
+        mqrnn.InputError, match=rf"'{column}' has inf in the row with store=1, item=item 0, date=2024-01-04"
     ):
         mqrnn.fit(frame, **SHOP, **QUICK)
 
 
 def test_a_non_finite_prediction_stops_the_forecast(model, shop):
     broken = copy.deepcopy(model)
-    torch.nn.init.constant_(broken.network.local_mlp.output.bias, float("nan"))
+    torch.nn.init.constant_(broken.trained.network.local_mlp.output.bias, float("nan"))
     with pytest.raises(mqrnn.ForecastError, match="store=1, item='item 0'"):
         broken.forecast(shop)
 
@@ -96,9 +97,9 @@ def test_quantiles_are_ordered_and_never_negative_for_any_weights_and_calibratio
     wild = copy.deepcopy(each_model)
     wild.task = wild.task.model_copy(update={"quantiles": [0.001, 0.025, 0.1, 0.33, 0.5, 0.51, 0.9, 0.999]})
     torch.manual_seed(seed)
-    for weights in wild.network.parameters():
+    for weights in wild.trained.network.parameters():
         torch.nn.init.normal_(weights, std=0.1 * 3**seed)
-    wild.calibration = torch.rand_like(wild.calibration) * 3
+    wild.trained.calibration.uniform_(0, 3)
     quantiles = wild.forecast(shop).select("^p\\d.*$")
     assert quantiles.columns == ["p0_1", "p2_5", "p10", "p33", "p50", "p51", "p90", "p99_9"]
     assert (np.diff(quantiles.to_numpy()) >= 0).all()

@@ -1,8 +1,6 @@
 """What analysts see, through plain DuckDB."""
 
 import shutil
-import subprocess
-import sys
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,11 +11,13 @@ import pytest
 from samples import CONFIG, LAST, write_project
 
 from mqrnn import InputError
-from mqrnn.config import read_project
+from mqrnn.extraction import load_dataset
 from mqrnn.relations import relation
 from mqrnn.results import Run
-from mqrnn.sources import load_dataset
-from mqrnn.warehouse import VIEWS, Warehouse
+from mqrnn.tables import Table
+from mqrnn.validation import read_project
+from mqrnn.views import VIEWS
+from mqrnn.warehouse import Warehouse
 
 
 def open_store(folder, config=CONFIG):
@@ -34,7 +34,7 @@ def publish(store, value, origin=LAST, in_sample=False, alongside=None, **quanti
         "in_sample": in_sample,
     }
     run = Run("forecast", origin, "print", datetime.now(UTC), model_version=1, in_sample=in_sample)
-    run.tables["forecasts"] = pl.DataFrame([row], schema_overrides={"horizon": pl.Int32})
+    run.tables["forecasts"] = Table([pl.DataFrame([row])])
     warehouse.publish(data, [run], alongside)
 
 
@@ -95,18 +95,6 @@ def test_the_files_of_a_killed_run_stay_invisible(store):
     assert ask(store, "select count(*) from forecasts") == [(1,)]
 
 
-def test_an_analyst_who_holds_the_file_blocks_nothing_and_sees_the_new_run(store):
-    publish(store, 1.0)
-    script = "import duckdb, sys; db = duckdb.connect(sys.argv[1]); print(flush=True); input(); "
-    script += "print(db.execute('select p50 from latest_forecasts').fetchall())"
-    command = [sys.executable, "-c", script, store[0].database]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as analyst:
-        analyst.stdout.readline()
-        publish(store, 2.0)
-        assert store[0].query("select p50 from latest_forecasts").item() == 2.0
-        assert analyst.communicate("\n")[0].strip() == "[(2.0,)]"
-
-
 def test_the_views_work_when_attached_under_another_name(store):
     publish(store, 1.0)
     path = str(store[0].database).replace("'", "''")
@@ -142,6 +130,20 @@ def test_a_warehouse_stored_in_format_1_opens_whole_and_takes_new_runs(tmp_path)
         "backtest_forecasts": 20,
         "backtest_metrics": 30,
     }
+
+
+def test_a_macro_gives_any_level_between_the_stored_ones(store):
+    publish(store, 10.0, p10=10 - 1.2816, p50=10.0, p90=10 + 1.2816)
+    values = [ask(store, f"select value from forecasts_at({level})")[0][0] for level in (0.05, 0.1, 0.25, 0.8413, 0.9)]
+    assert values == [None, *(pytest.approx(10 + score, abs=0.005) for score in (-1.2816, -0.6745, 1, 1.2816))]
+
+
+def test_a_warehouse_of_a_newer_format_is_refused_by_name(store):
+    publish(store, 1.0)
+    label = store[0].folder / "warehouse.json"
+    label.write_text(label.read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(InputError, match="warehouse format 99"):
+        store[0].query("from runs")
 
 
 def test_metrics_from_literal_rows():

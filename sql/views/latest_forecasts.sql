@@ -1,10 +1,4 @@
 -- One row per series and horizon, from the newest origin.
-with newest as (
-    select max(origin) as origin
-    from stored.runs
-    where kind = 'forecast'
-)
-
-select *
-from forecasts
-where origin = (select origin from newest)
+select results.*
+from (select run_id from stored.standing order by origin desc limit 1)
+join stored.forecasts as results using (run_id)
