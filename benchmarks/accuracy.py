@@ -28,13 +28,15 @@ ROLLING_ORIGINS = 10
 
 def run_task(arguments: argparse.Namespace, name: str, seed: int) -> dict:
     budget = {"budget": arguments.budget} if arguments.budget else {}
-    project = suites.project(arguments.suite, name, {"seed": seed, "device": arguments.device, **budget})
+    project = suites.project(
+        arguments.suite, name, {"seed": seed, "device": arguments.device, "encoder": arguments.encoder, **budget}
+    )
     task, data, settings = suites.tasks(arguments.suite)[name], load_dataset(project), project.backtest
     if arguments.rolling:
         # The origins spread over at most a quarter of a typical history, and no target reaches the scored windows.
         end = data.origin(task["origins"][0])
-        step = max(1, min(task["horizon"], int(end - data.series["first"].median()) // 4 // ROLLING_ORIGINS))
-        count = ROLLING_ORIGINS * (10 if data.series.height == 1 else 1)  # one series gives few cells an origin
+        step = max(1, min(task["horizon"], int(end - data.shards[0].series["first"].median()) // 4 // ROLLING_ORIGINS))
+        count = ROLLING_ORIGINS * (10 if data.counts["series"] == 1 else 1)  # one series gives few cells an origin
         origins = [end - task["horizon"] - step * back for back in reversed(range(count))]
         settings = config.Backtest(origins=[data.grid.time(origin) for origin in origins])
     start = time.process_time()
@@ -82,6 +84,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rolling", action="store_true", help="score rolling origins before the suite's own")
     parser.add_argument("--budget", help="[model] budget")
+    parser.add_argument("--encoder", default="wavenet")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="fits at a time")
     parser.add_argument("--out", type=Path, help="a folder to keep the forecasts in")

@@ -13,6 +13,7 @@ import polars as pl
 import suite as suites
 
 import mqrnn
+from mqrnn.config import Columns
 from mqrnn.results import quantile_column
 
 
@@ -27,7 +28,7 @@ def main(suite: Path, name: str, categories: list[str]) -> None:
     rows = pl.read_parquet(project.folder / project.data.source)
     new = pl.col("series_id").is_in(rows["series_id"].unique().sort().sample(fraction=0.1, seed=0).implode())
     origins, horizon, ts = project.backtest.origins, project.forecast.horizon, pl.col("ts")
-    keys = project.data.model_dump(exclude={"source", "query"}) | project.forecast.model_dump()
+    keys = project.data.model_dump(include=set(Columns.model_fields)) | project.forecast.model_dump()
     model = mqrnn.fit(rows.filter(~new, ts <= origins[0]), **keys)
 
     scored = {"mqrnn": []} | {category: [] for category in categories}

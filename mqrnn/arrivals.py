@@ -71,7 +71,7 @@ def find_late(
     late = {}
     for name in names:
         totals = pl.concat(sums[name]).group_by("key").sum()
-        keys = totals.filter(pl.col("rows") >= 2 * SURE_STEPS, pl.col("now") * window(grid) <= pl.col("rows") / 2)[
+        keys = totals.filter(pl.col("rows") >= window(grid) / 5, pl.col("now") * window(grid) <= pl.col("rows") / 2)[
             "key"
         ]
         if keys.is_empty():

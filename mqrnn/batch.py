@@ -58,7 +58,9 @@ class Forecast:
             raise ForecastError(
                 f"{int((~finite).sum()):,} forecasts are not finite, first for {where}; nothing was published"
             )
-        quantiles = read_quantiles(ladders, model.task.quantiles).cummax(-1).values  # against rounding error
+        quantiles = read_quantiles(ladders, model.task.quantiles)
+        if (quantiles.diff() < 0).any():  # by a rounding error
+            quantiles = quantiles.cummax(-1).values
         numbers = torch.cat([bound(quantiles, model), bound(read_mean(ladders), model, whole=False)[..., None]], -1)
         return pl.DataFrame(
             numbers.flatten(0, 1).numpy(), [*map(quantile_column, model.task.quantiles), "mean"], orient="row"

@@ -48,8 +48,8 @@ class Cells:
     def examples(self, name: str) -> pl.Series:
         """A value of each shape, such as 11.01, which is all that decides whether a column is numbers."""
         shape = f"translate({quote(name)}, '23456789', '11111111')"
-        sql = f"select min({quote(name)}) from {self.table} where lower({quote(name)}) not in {_NO_VALUE} group by {shape}"
-        return fetch(self.connection, f"{sql} order by 1").to_series().alias(name)
+        sql = f"select min({quote(name)}) from {self.table} where lower({quote(name)}) not in {_NO_VALUE}"
+        return fetch(self.connection, f"{sql} group by {shape} order by 1").to_series().alias(name)
 
     def find_decimal(self, names: list[str]) -> str:
         if self.sheet.separator is None:
@@ -57,7 +57,7 @@ class Cells:
         return amounts.find_decimal([self.examples(name) for name in names], self.sheet.separator)
 
     def drop_margins(self, label: str, dated: bool) -> None:
-        """Leave out notes under the header, and totals and notes at the end. `label` is a row's time, or else its id."""
+        """Leave out notes under the header, and totals and notes at the end. `label` is a row's time or id."""
         for end in ("asc", "desc"):
             rows = self.connection.sql(f"select rowid, * from {self.table} order by rowid {end} limit {MARGIN_ROWS}")
             margin = []
@@ -66,7 +66,8 @@ class Cells:
                 total = end == "desc" and any(map(TOTAL.fullmatch, texts[:2]))
                 if dated and re.search(r"\d", time or "") and not re.match(r"[^\W\d][\w ]*: ", time):
                     break
-                if not (total or (dated and (len(texts) == 1 or (time and end == "asc")))):
+                note = len(texts) == 1 or (end == "asc" and (time or not re.search(r"\d", "".join(texts))))
+                if not (total or (dated and note)):
                     break
                 margin.append((number, texts[0]))
             if 0 < len(margin) < len(rows):
@@ -102,7 +103,7 @@ class Cells:
         for name in (name for name in names if name.lower() not in map(str.lower, self.names)):
             self.connection.execute(f"alter table {self.table} add column {quote(name)} text")
             self.names.append(name)
-        trimmed = f"select nullif(regexp_replace(columns(*), '^{BLANKS}|{BLANKS}$', '', 'g'), '') as '\\0' from batch"
+        trimmed = f"select nullif(regexp_replace(nfc_normalize(columns(*)), '^{BLANKS}|{BLANKS}$', '', 'g'), '') as '\\0' from batch"
         header = " and ".join(f"{quote(name)} is not distinct from {literal(name)}" for name in names[:20])
         for batch in sheet.cells:  # spreadsheets save empty rows as commas, and joined files repeat their header
             self.connection.register("batch", batch)
@@ -117,7 +118,7 @@ class Cells:
             .to_series()
             .drop_nulls()
         )
-        if text.str.contains(r"^\d+$").all():  # years, or keys that the query knows how to read
+        if text.str.contains(r"^\d+$").all() and not time_format:  # years, or keys that the query knows how to read
             return self._typed(name, ".", False)
         times = parse_times(text, time_format)
         self.connection.register("spellings", pl.DataFrame({"text": text, "time": times}))
@@ -136,6 +137,9 @@ class Cells:
         for kind, pattern in TYPES.items():
             if values.str.contains(pattern).all():
                 return f"{text}::{kind}"
+        if self.sheet.separator is None:  # a workbook's number cells have a point, whatever its text cells have
+            marks = (decimal, amounts.OTHER[decimal])
+            decimal = next((mark for mark in marks if values.str.contains(amounts.pattern(mark)).all()), decimal)
         numbers = values.str.contains(amounts.pattern(decimal))
         if numbers.all():
             return amounts.number_sql(text, decimal, values)

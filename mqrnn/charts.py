@@ -1,5 +1,7 @@
 """Charts, in matplotlib. They use no window and no global state, and users' text is never read as mathematics."""
 
+from typing import Any
+
 import polars as pl
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -13,7 +15,7 @@ from mqrnn.results import quantile_column
 from mqrnn.shards import Shard, slot
 
 OURS, BACKTEST, BASELINE, INK, EVENTS = "#1f63b4", "#2a9d8f", "#9aa0a6", "#202428", ["#e07b00", "#a2418f", "#6a7d1e"]
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "font.size": 10,
     "axes.spines.top": False,
@@ -75,14 +77,14 @@ def fan_chart(shard: Shard, forecasts: list[pl.DataFrame], task: Forecast) -> Fi
             events[name] = (rows[slot(name)] != values.mode().sort()[0]).fill_null(False)
     marked = {name: when for name, when in events.items() if when.any()}
     for place, (colour, (name, when)) in enumerate(zip(EVENTS, marked.items(), strict=False)):
-        at, low = times.filter(when), axes.get_xaxis_transform()
+        at, foot = times.filter(when), axes.get_xaxis_transform()
         axes.plot(
             at,
             [0.015 + 0.03 * place] * len(at),
             "s",
             markersize=3.5,
             color=colour,
-            transform=low,
+            transform=foot,
             label=name.lstrip("_"),
         )
     axes.margins(x=0.01, y=0.12)
@@ -102,10 +104,10 @@ def loss_by_horizon(metrics: pl.DataFrame) -> Figure:
         )
         loss = sums["quantile_loss"] / sums["abs_actual"]
         axes.plot(sums["horizon"], loss, color=colour, marker="." * (sums.height < 40), label=NAMES[model])
-    axes.set(xlabel="Steps ahead", ylabel="Loss, as a share of volume", ylim=(0, 1.15 * axes.get_ylim()[1]))
+    axes.set(xlabel="Steps ahead", ylabel="Loss, as a share of volume", ylim=(0, 1.2 * axes.get_ylim()[1]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="lower right", ncols=2)
+    axes.legend(loc="upper center", ncols=2)
     return figure
 
 

@@ -14,6 +14,7 @@ CLOCK = (
     r"| ?(?<bare_half>[ap]m)) ?(?<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$"
 )
 WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+SERIAL = r"^[2-6]\d{4}(\.\d+)?$"  # a spreadsheet's count of days, from 1954 to 2091
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH_NAME = re.compile(rf"({'|'.join(MONTHS)})[a-z]*")
 # A date is matched with its separators turned into spaces. %q is a quarter.
@@ -32,6 +33,8 @@ def parse_times(column: pl.Series, time_format: str | None = None) -> pl.Series:
     name, column = column.name, column.cast(pl.String)
     distinct = column.unique(maintain_order=True)
     text = distinct.str.replace_all(r"\s+", " ").str.strip_chars()
+    if time_format == "excel" or (time_format is None and text.str.contains(SERIAL).all()):
+        return column.replace_strict(distinct, _from_serials(text, time_format))
     if time_format and re.search(r"%[HIsTR]", time_format):
         times = text.str.to_datetime(time_format, time_unit="us", strict=False)
         if times.null_count():
@@ -65,6 +68,18 @@ def parse_hours(column: pl.Series) -> pl.Series:
 def is_time(text: str) -> bool:
     day = _words(re.sub(CLOCK.replace("(?<", "(?P<"), "", re.sub(WEEKDAY, "", text.strip())))
     return any(_read_day(day, spelling) for spelling in SPELLINGS)
+
+
+def _from_serials(text: pl.Series, time_format: str | None) -> pl.Series:
+    if time_format is None:
+        raise AmbiguousError(
+            f"{text[0]!r} in {text.name!r} may be a spreadsheet's day number", "time_format", ["excel"]
+        )
+    days = text.cast(pl.Float64, strict=False)
+    if days.null_count():
+        raise InputError(f"{text.name!r} has {text.filter(days.is_null())[0]!r}, which is no spreadsheet's day number")
+    times = (((days - 25_569) * 86_400).round().cast(pl.Int64) * 1_000_000).cast(pl.Datetime("us"))
+    return times.dt.date() if (days % 1 == 0).all() else times
 
 
 def _since_midnight(clock: pl.DataFrame, text: pl.Series, last_hour: int = 24) -> pl.Series:

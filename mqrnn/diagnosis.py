@@ -55,7 +55,7 @@ def _giveaway(shard: Shard, name: str) -> str | None:
     """A known column that follows the target too closely to have been known before it."""
     rows = shard.rows.select("series", "target", value=slot(name)).drop_nulls()
     target, value = pl.col("target"), pl.col("value")
-    advice = "If it is not truly known ahead, list it under past: as it is, the backtest looks better than forecasts will be."
+    advice = "If it is not truly known ahead, list it under past, or the backtest will flatter the forecasts."
     if rows.height < MIN_ROWS:
         return None
     if rows["value"].dtype.is_numeric():

@@ -51,7 +51,7 @@ class Forecaster(Model):
         reissued: "AnyFrame | None" = None,
     ) -> Frame:
         """Quantiles of the sum over the series that agree on the id or static columns `by`."""
-        rollups = (self.task.rollups or [[]]) if by is None else [by]
+        rollups: object = (self.task.rollups or [[]]) if by is None else [by]
         return self._predict("rollups", frame, origin, reissued, rollups=rollups, totals=self.task.totals)
 
     def what_if(self, frame: Frame, sql: str, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
@@ -64,8 +64,9 @@ class Forecaster(Model):
         return _like(frame, explanation.effects(self, data, next(iter(data)).ids, step))
 
     def importance(self, frame: Frame, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
-        """The share by which the loss from `origin` on rises when an input is shuffled. By default: the last horizon."""
-        data, reach = self._read(frame, None, reissued, live=False)[0], self.plan.reach
+        """The share by which the loss from `origin` on, or over the last horizon, rises when an input is shuffled."""
+        data = _dataset(frame, self.columns, Request(self.grid), reissued)
+        reach = self.plan.reach
         start = max(data.first, data.last - reach) if origin is None else data.origin(origin)
         return _like(
             frame,
@@ -97,13 +98,10 @@ class Forecaster(Model):
         check_rollups(self.columns, task)
         return task
 
-    def _read(
-        self, frame: AnyFrame, origin: Time | None, reissued: "AnyFrame | None", live: bool = True
-    ) -> tuple[Dataset, int]:
+    def _read(self, frame: AnyFrame, origin: Time | None, reissued: "AnyFrame | None") -> tuple[Dataset, int]:
         data = _dataset(frame, self.columns, Request(self.grid, origin), reissued)
         step = data.origin(origin)
-        if live:
-            require_known_inputs(data, step, self.task)
+        require_known_inputs(data, step, self.task)
         return data, step
 
     def _predict(

@@ -89,7 +89,7 @@ def find_ids(table: pl.DataFrame, times: list[str]) -> tuple[list[str], bool]:
 
 def _is_even(times: pl.Series) -> bool:
     gaps = times.unique().sort().diff().drop_nulls()
-    return len(gaps) < 2 or gaps.dt.total_days().min() >= 28 or (gaps == gaps.mode()[0]).mean() > 0.3  # type: ignore[operator]
+    return (gaps.dt.total_days() >= 28).all() or bool((gaps == gaps.mode()[0]).sum() > 0.3 * len(gaps))
 
 
 def find_target(table: pl.DataFrame, numbers: list[str], time: str) -> Guess | None:

@@ -57,7 +57,7 @@ class Holdout:
         series = current[torch.randperm(len(current), device=device)[:MAX_SERIES]].sort().values
         count = max(2, min(MAX_FORKS, 2 * MAX_CELLS // plan.horizon) // len(series))
         newest = max(self.cut, self.last - plan.lead - (plan.horizon + 1) // 2)
-        origins = torch.linspace(self.cut, newest, count, dtype=torch.float64, device=device).round().long().unique()
+        origins = torch.unique(torch.linspace(self.cut, newest, count, dtype=torch.float64, device=device).long())
         pairs = series.repeat(len(origins)), origins.repeat_interleave(len(series))
         ladders = calibrate(torch.cat(list(predict_ladders(network, self.panel, self.prior, *pairs))), calibration)
         horizons = torch.arange(plan.horizon, device=device)

@@ -12,7 +12,7 @@ from mqrnn.prior import Prior
 from mqrnn.quantiles import LEVELS, MEDIAN
 from mqrnn.windows import cut_windows
 
-BATCH_VALUES = 4_000_000  # about how many numbers a batch's widest tensors hold
+BATCH_VALUES = 2_000_000  # about how many numbers a batch's widest tensors hold
 
 DISAGREEMENT = 2.0  # members share their data, so they differ by less than they err
 
@@ -23,7 +23,8 @@ def pool(ladders: Tensor) -> Tensor:
     if len(ladders) == 1:
         return ladder
     sigma = (ladder[..., LEVELS.index(0.9)] - ladder[..., LEVELS.index(0.1)]) / 2.563  # as for a Gaussian
-    widening = (1 + DISAGREEMENT * ladders[..., MEDIAN].var(0) / sigma.clamp(min=1e-6) ** 2).sqrt()
+    variance = (ladders[..., MEDIAN] - ladder[..., MEDIAN]).square().sum(0) / (len(ladders) - 1)
+    widening = (1 + DISAGREEMENT * variance / sigma.clamp(min=1e-6) ** 2).sqrt()
     return calibrate(ladder, widening)
 
 

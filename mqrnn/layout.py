@@ -83,10 +83,12 @@ def lay_out(frame: pl.DataFrame, timeline: Timeline, since: int | None = None) -
 def _number_series(frame: pl.DataFrame, names: list[str]) -> tuple[pl.DataFrame, pl.Series]:
     if not names:
         return pl.DataFrame(), pl.zeros(frame.height, pl.Int64, eager=True)
-    keys = frame[names]
+    # A table is often grouped by series already, and then only the first row of each run needs looking up.
+    starts = frame.select(pl.any_horizontal(pl.col(names).ne_missing(pl.col(names).shift()))).to_series()
+    keys = frame[names].filter(starts)
     ids = keys.unique().sort(names)
     numbers = keys.join(ids.with_row_index(ENDED), on=names, how="left", maintain_order="left")[ENDED]
-    return ids, numbers.cast(pl.Int64)
+    return ids, numbers.cast(pl.Int64).gather(starts.cum_sum() - 1)
 
 
 def _combine(rows: pl.DataFrame, how: str) -> pl.DataFrame:

@@ -114,3 +114,9 @@ def _fit_table(target: Session, table: str, types: dict[str, str], where: str) -
         target.execute(f"create table {table} ({', '.join(f'{quote(name)} {kind}' for name, kind in types.items())})")
     for name in (name for name in types if found and name not in found):
         target.execute(f"alter table {table} add column {quote(name)} {types[name]}")
+    # Ids that were all numbers turn into text with the first that is not one.
+    for name in target.column(
+        f"select column_name::text from information_schema.columns where {where} and data_type ilike '%int%'"
+    ):
+        if types.get(name) == "VARCHAR":
+            target.execute(f"alter table {table} alter column {quote(name)} type text")

@@ -91,7 +91,7 @@ class Model:
         trained = Trained(
             network.to(device).eval().requires_grad_(False),
             Prior(**under("prior.")).to(device),
-            *(tensors[name] for name in ("calibration", "sample", "scores")),
+            **{name: tensors[name] for name in ("calibration", "sample", "scores")},
             steps=saved["steps"],
             curves=[tuple(point) for point in saved["curves"]],
         )

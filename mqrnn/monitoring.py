@@ -26,44 +26,40 @@ class Health:
 
 def score_forecasts(warehouse: Warehouse, data: Dataset) -> dict[str, Table]:
     """The actuals that are new since the last scoring, and the scores of the forecasts for them."""
-    if not warehouse.exists:
+    grid, actuals = data.grid, Table()
+    if not warehouse.exists or (start := _first_unscored(warehouse, data)) > data.last:
         return {}
-    grid, task = data.grid, warehouse.project.forecast
+    for shard in data:
+        rows = shard.rows.filter(pl.col("step") >= start).drop_nulls("target")
+        cells = [*shard.keyed(rows["series"].to_numpy()), grid.times(rows["step"]).alias("ts")]
+        actuals.add(pl.DataFrame(cells).with_columns(actual=rows["target"]), data.scratch if data.shards[1:] else None)
     with warehouse.connect(data.scratch.path().parent) as connection:
-        progress = fetch(
-            connection,
-            "select standing.origin, max(ts) as ts from stored.standing left join forecast_accuracy "
-            "on standing.run_id = forecast_run_id where not in_sample group by all",
-        )
-        if progress.is_empty():
-            return {}
-        origins, through = (grid.containing(_on_grid(progress[name], data)) for name in ("origin", "ts"))
-        starts = (through - REVISED_STEPS + 1).fill_null(origins + task.lead + 1).clip(origins + task.lead + 1)
-        # A forecast is done with once its last horizon has been scored.
-        open_ = through.fill_null(origins) < origins + task.lead + task.horizon
-        start = max(int(starts.filter(open_).to_numpy().min(initial=data.last + 1)), data.since)
-        actuals = Table()
-        for shard in data if start <= data.last else []:
-            rows = shard.rows.filter(pl.col("step") >= start).drop_nulls("target")
-            columns = [
-                *shard.keyed(rows["series"].to_numpy()),
-                grid.times(rows["step"]).alias("ts"),
-                rows["target"].alias("actual"),
-            ]
-            actuals.add(pl.DataFrame(columns), data.scratch if len(data.shards) > 1 else None)
-        if not actuals.parts:
-            return {}
         attach(connection, "arrived", actuals)
-        connection.execute(
-            f"create temporary view scored as select run_id as model, horizon, in_sample, actual, columns('^p\\d+(_\\d+)?$') "
-            f"from forecasts join arrived using ({', '.join(map(quote, [*data.columns.id, 'ts']))}) "
-            f"where ts >= {literal(str(grid.time(start)))};"
-            f"create temporary view metrics as\n{statement('backtest_metrics')}"
-        )
+        connection.execute(rf"""
+            create temporary view scored as
+            select run_id as model, horizon, in_sample, actual, columns('^p\d+(_\d+)?$')
+            from forecasts join arrived using ({", ".join(map(quote, [*data.columns.id, "ts"]))})
+            where ts >= {literal(str(grid.time(start)))}
+        """)
+        connection.execute(f"create temporary view metrics as\n{statement('backtest_metrics')}")
         scores = fetch(connection, statement("forecast_accuracy"))
-    scores = scores.with_columns(_on_grid(scores["origin"], data))
-    steps = grid.containing(scores["origin"]) + task.lead + scores["horizon"]
+    steps = grid.containing(scores["origin"]) + warehouse.project.forecast.lead + scores["horizon"]
     return {"actuals": actuals, "forecast_accuracy": Table([scores.with_columns(ts=grid.times(steps))])}
+
+
+def _first_unscored(warehouse: Warehouse, data: Dataset) -> int:
+    """The earliest step of a live forecast that no later run has scored for good."""
+    runs = warehouse.query(
+        "select run_id, origin, run_id in (select run_id from stored.standing where not in_sample) as live "
+        "from runs order by finished_at desc"
+    )
+    task, start, settled = warehouse.project.forecast, data.last + 1, -(2**62)
+    for (run_id, _, live), origin in zip(runs.rows(), data.grid.containing(runs["origin"]), strict=True):
+        if live and settled < origin + task.lead + task.horizon:
+            start = min(start, max(settled, origin + task.lead) + 1)
+        if warehouse.file("actuals", run_id).exists():
+            settled = max(settled, origin - data.columns.delay - REVISED_STEPS)
+    return max(start, data.since)
 
 
 def recent_accuracy(warehouse: Warehouse, origins: int = 20) -> pl.DataFrame:
@@ -84,8 +80,3 @@ def health(warehouse: Warehouse, data: Dataset, version: int) -> Health:
         f"where model_version = {version} and ts > {literal(str(since))} and backtest_loss is not null group by ts)"
     ).row(0)
     return Health(cells or 0, loss or 0.0, promised or 0.0)
-
-
-def _on_grid(times: pl.Series, data: Dataset) -> pl.Series:
-    zone = getattr(times.dtype, "time_zone", None) and data.grid.timezone
-    return times.dt.convert_time_zone(zone) if zone else times

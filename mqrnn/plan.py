@@ -127,4 +127,4 @@ def choose_plan(
 
 
 def choose_work(panel: Panel) -> int:
-    return min(max(int(11.5 * math.sqrt(panel.census.count.sum())), MIN_WORK), MAX_WORK)
+    return min(max(int(13 * math.sqrt(panel.census.count.sum())), MIN_WORK), MAX_WORK)

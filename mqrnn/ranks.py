@@ -42,7 +42,7 @@ def average(tensors: list[Tensor]) -> None:
     if _joined():
         flat = torch.cat([tensor.flatten() for tensor in tensors]) / count()
         distributed.all_reduce(flat)
-        for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        for tensor, mean in zip(tensors, torch.split(flat, [tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(mean.view(tensor.shape))
 
 

@@ -34,7 +34,7 @@ class StepMLP(nn.Module):
         self.register_buffer("sight", sight, persistent=False)
 
     def forward(self, windows: Windows, static: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The `wanted` steps' states [M, B, n, ·], and each step's effect [M, B, L] and digest [M, B, L, DIGEST or 0]."""
+        """The `wanted` steps' states [M, B, n, ·], and each step's effect [M, B, L] and digest [M, B, L, ·]."""
         if self.output is None:  # the calendar's cycles have no effect to take out, so no other step is read
             states = (self.hidden(windows.calendar.index_select(2, wanted) * self.sight) + static).relu()
             output = windows.calendar.new_zeros(*windows.calendar.shape[:3], 1)
@@ -65,7 +65,8 @@ class Reader(nn.Module):
     ) -> Tensor:
         """[M, B, P, W]"""
         if self.past:
-            digests = torch.cat([digests, self.past(windows.past, self.embedding(windows.past_codes))], -1)
+            past = self.past(windows.past, self.embedding(windows.past_codes))
+            digests = torch.cat([digests.expand(len(past), -1, -1, -1), past], -1)
         recent = digests[:, :, self.plan.lags - self.recent :].unfold(2, self.recent, self.plan.stride).flatten(-2)
         lags, seen = lags[..., -self.lags :], history.seen[..., -self.lags :]
         moves = (lags[..., -LATEST:] - lags[..., -1:]).detach() / rough[..., :1].exp()

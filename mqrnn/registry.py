@@ -108,12 +108,9 @@ class Registry:
                 path = Path(
                     mlflow.artifacts.download_artifacts(f"models:/{self.name}/{number}", dst_path=folder), "artifacts"
                 )
-                model, earlier = (
-                    Model.load(
-                        path / MODEL_FILE, self.project.model.device if self.project.model.device == "cpu" else None
-                    ),
-                    None,
-                )
+                # A model that was trained on a GPU also forecasts where there is none.
+                model = Model.load(path / MODEL_FILE, "cpu" if self.project.model.device == "cpu" else None)
+                earlier = None
                 if (file := path / EARLIER_FILE).exists():
                     earlier = Earlier(int(pl.read_parquet_metadata(file)["since"]), pl.read_parquet(file))
             except (InputError, OSError, pl.exceptions.PolarsError) as error:
@@ -131,9 +128,9 @@ class Registry:
         aliases, file = self.aliases(), self.project.file
         if CHAMPION not in aliases:
             advice = f"start with: mqrnn train {file}"
-            if CHALLENGER in aliases:
-                verdict = self.client.get_model_version(self.name, str(aliases[CHALLENGER])).tags["verdict"]
-                advice = f"version {aliases[CHALLENGER]} was {verdict}. To use it anyway: mqrnn promote {file} {aliases[CHALLENGER]}"
+            if number := aliases.get(CHALLENGER):
+                verdict = self.client.get_model_version(self.name, str(number)).tags["verdict"]
+                advice = f"version {number} was {verdict}. To use it anyway: mqrnn promote {file} {number}"
             raise InputError(f"{self.name!r} has no champion yet; {advice}")
         version = self.load(aliases[CHAMPION])
         self._require_fit(version, TASK_KEYS + INPUT_KEYS * (version.kept_for != self._inputs()))

@@ -135,10 +135,10 @@ def _fans(
             else series.begun(2**62)
         )
         forecasts = [rows for table in tables if (rows := table.filter(True, *mine)).height]
-        shown = [
-            name for name in dict.fromkeys(map(quantile_column, task.quantiles[:: max(1, len(task.quantiles) // 4)]))
-        ]
-        table = forecasts[-1].select("ts", *shown, "mean", *["actual"] * ("actual" in forecasts[-1]), "status")
+        shown = list(map(quantile_column, task.quantiles[:: max(1, len(task.quantiles) // 4)]))
+        table = forecasts[-1].select(
+            name for name in ("ts", *shown, "mean", "actual", "status") if name in forecasts[-1]
+        )
         label = ", ".join(f"{name} {value}" for name, value in zip(ids, key, strict=True)) or data.columns.target
         chart = _svg(charts.fan_chart(series.take(number), forecasts, task))
         fans.append({"group": group, "label": label, "chart": chart, "table": table.head(TABLE_ROWS)})

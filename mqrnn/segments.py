@@ -17,9 +17,9 @@ def segments(losses: pl.LazyFrame) -> pl.DataFrame:
         name[3:]: pl.col(name).cast(pl.String) for name in names if series[name].dtype != pl.Float64
     }
     return pl.concat(
-        series.group_by(value=value)
+        series.group_by(value=value, maintain_order=True)
         .agg(sums, series=pl.len().cast(pl.Int64), segment=pl.lit(name))
-        .sort("abs_actual", "value", descending=[True, False])
+        .sort(pl.col("abs_actual") * (value is not size), descending=True, maintain_order=True)
         .head(MAX_VALUES)
         for name, value in by.items()
     )

@@ -114,7 +114,8 @@ class StoredShard:
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:
     """Runs of consecutive numbers, end to end."""
-    return np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+    shifts: Integers = starts - (lengths.cumsum() - lengths)
+    return np.arange(lengths.sum()) + shifts.repeat(lengths)
 
 
 def carried(values: pl.Expr) -> pl.Expr:

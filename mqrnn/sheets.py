@@ -155,7 +155,9 @@ def _read_workbook(file: Path, reading: Reading, wanted: list[str]) -> Sheet:
 def _text(cell: object) -> str:
     if isinstance(cell, datetime):  # a workbook keeps times as fractions of a day, which miss the second
         return datetime.fromtimestamp(round((cell - datetime(1970, 1, 1)).total_seconds()), UTC).isoformat()[:19]
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if not isinstance(cell, float):
+        return str(cell)
+    return str(int(cell)) if cell.is_integer() else re.sub(r"\.\d{3}$", r"\g<0>0", str(cell))  # 1.234 is not 1234
 
 
 def _agreement(rows: list[list[str]]) -> int:

@@ -15,6 +15,7 @@ CATEGORIES = {
     "drinks": (2.2, 0.3, 0.2, 0.5),
     "household": (1.4, 0.0, 0.0, 0.0),
 }
+PROMOTION_LIFT = 0.2  # besides that of its lower price
 ITEMS_PER_CATEGORY = 5
 WEEKDAY_LIFT = np.log([0.85, 0.8, 0.9, 1.0, 1.25, 1.45, 0.7])
 DISPERSION = 25  # sales are negative binomial: their variance is mean + mean² / DISPERSION
@@ -44,7 +45,7 @@ def generate_shop(seed: int = 0) -> pl.DataFrame:
                     2
                 )
                 lift = weekday + growth * day / 365 + summer_lift * summer + easter_lift * easter
-                lift += christmas_lift * christmas + 0.2 * promo - elasticity * np.log(price / list_price)
+                lift += christmas_lift * christmas + PROMOTION_LIFT * promo - elasticity * np.log(price / list_price)
                 mean = popularity * size * random.lognormal(0, 0.2) * np.exp(lift)
                 on_shelf = np.convolve(random.random(len(days)) < 0.004, np.ones(4))[: len(days)] == 0
                 on_shelf[-HORIZON:] = True

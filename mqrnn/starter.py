@@ -193,7 +193,7 @@ def _guess_gaps(rows: pl.DataFrame, target: str, ids: list[str], grid: Grid, lin
         evidence = f"{absent:,} rows are absent" if absent else "for steps without rows"
         if "aggregate" in lines and lines["aggregate"].usable:
             lines["missing"] = Guess("zero", "a step without transactions")
-        elif grid.tick == "second" and (rows[target] == 0).sum() + (rows[target] == 1).sum() < rows.height / 100:
+        elif grid.tick == "second" and rows[target].is_between(0, 1).sum() < rows.height / 100:
             lines["missing"] = Guess("unknown", f"{evidence}, and the target is hardly ever near zero")
         else:
             likely = "unknown" if (rows[target] == 0).any() else "zero"

@@ -30,10 +30,9 @@ class Timeline:
     def survey(cls, distinct: pl.DataFrame, columns: Columns, grid: Grid | None) -> Self:
         times = read_stamps(distinct, columns)
         spelt = columns.hour or not distinct[columns.time].dtype.is_temporal()
-        ending = None
+        ending: timedelta | None = None
         if columns.stamps == "end" and times.dtype != pl.Date:
-            ending = times.unique().sort().diff().drop_nulls().mode().sort().first()
-            assert ending is None or isinstance(ending, timedelta)
+            ending = min(times.unique().sort().diff().drop_nulls().mode(), default=None)
         zoned = on_clock(times, grid.timezone if grid else columns.timezone, ending=ending)
         grid = grid or find_grid(zoned, columns)
         spellings = distinct.with_columns(times.alias("\0ts")) if spelt else None
@@ -77,7 +76,7 @@ def _check_span(steps: pl.Series, grid: Grid, name: str) -> None:
     if span >= MAX_STEPS:
         raise InputError(
             f"{name!r} runs from {grid.time(steps[0])} to {grid.time(steps[-1])}, which is {span:,} steps of "
-            f"{grid.frequency} and past the limit of {MAX_STEPS:,}; look for a mistyped time, or set frequency and aggregate"
+            f"{grid.frequency} and past the limit of {MAX_STEPS:,}; look for a mistyped time, or set aggregate"
         )
 
 

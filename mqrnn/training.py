@@ -78,7 +78,7 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
             effort = replace(effort, seconds=ranks.agree(effort.seconds - notes.seconds))
             work = ranks.agree(int(0.9 * (effort.seconds or 0) / notes.seconds * members * notes.steps))
         total = effort.steps or round(steps / (1 - LAST_SHARE))
-        # Where training is short, the work that is left pays for a new and larger ensemble that sees all the data throughout.
+        # Where training is short, the work that is left pays for a new ensemble that sees all the data throughout.
         larger = min(work // total // 2 * 2, MAX_MEMBERS)
         if larger >= members and not (effort.members or effort.steps):
             curves = [point for point in curves if point[0] == "held_out_loss"]

@@ -13,13 +13,13 @@ log = logging.getLogger(__name__)
 
 
 def lengthen(connection: duckdb.DuckDBPyConnection, view: str, columns: Columns) -> str:
-    """The SQL of the long form. The headers fill the one id or time column that `view` lacks, and the cells the target."""
+    """The SQL of the long form. Headers fill the one id or time column that `view` lacks, and cells the target."""
     schema = fetch(connection, f"from {view} limit 0").schema
     lacking = [name for name in (*columns.id, columns.time) if name not in schema]
     if len(lacking) != 1 or columns.target in schema:
         raise InputError(
             "with wide = true, the target and exactly one id or time column are new names, for the cells and the "
-            f"headers; but the table lacks {lacking or 'none of them'}{' and has the target' * (columns.target in schema)}"
+            f"headers; but the table has {', '.join(map(repr, list(schema)[:8]))}"
         )
     kept = [name for name in columns.names if name in schema]
     others = [name for name in schema if name not in kept]

@@ -65,6 +65,13 @@ def small_shop(seed=0, items=6):
     return pl.concat(frames).with_columns(pl.when(pl.col("date") <= LAST).then(pl.col("units", "visits", "weather")))
 
 
+def until_day(rows, day, horizon=5):
+    """The shop as it was known on `day`."""
+    return rows.filter(pl.col("date") <= day + timedelta(horizon)).with_columns(
+        pl.when(pl.col("date") <= day).then("units")
+    )
+
+
 def table(series, start=START, every="1d"):
     """{id: values} as rows. A (values, offset) pair starts that many steps late."""
     frames = []

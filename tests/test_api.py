@@ -24,7 +24,7 @@ def test_a_saved_model_forecasts_the_same(each_model, shop, tmp_path):
     assert mqrnn.load(tmp_path / "new" / "model").forecast(shop).equals(each_model.forecast(shop))
 
 
-@pytest.mark.parametrize("encoder", ["wavenet", "lstm"])
+@pytest.mark.parametrize("encoder", ["wavenet", "lag", "lstm", "gru", "narx"])
 def test_a_model_stored_in_format_1_gives_the_forecasts_it_gave_then(encoder):
     forecast = mqrnn.load(STORED / f"format-1-{encoder}.safetensors").forecast(pl.read_parquet(STORED / "rows.parquet"))
     expected = pl.read_csv(STORED / f"format-1-{encoder}.csv")

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import timedelta
 
 import duckdb
+import polars as pl
 import pytest
 from samples import CONFIG, LAST, small_shop, write_project
 from test_warehouse import open_store, publish
@@ -59,6 +61,15 @@ def test_publishing_replaces_an_origins_rows_catches_up_and_survives_new_quantil
     assert main(["prune", str(folder / "forecast.toml"), "--keep", "0s"]) == 0
     assert store[0].query("select p50 from forecasts").rows() == [(3.0,)]
     assert (mirror(store[0]), ask("select count(*) from shop.forecasts")) == (0, [(2,)])
+
+
+def test_ids_that_turn_from_numbers_into_text_are_still_published(target):
+    (warehouse, data), ask = target
+    publish((warehouse, data), 1.0, origin=LAST - timedelta(1))
+    mirror(warehouse)
+    publish((warehouse, replace(data, schema=pl.Schema({**data.schema, "store": pl.String}))), 2.0)
+    mirror(warehouse)
+    assert ask("select store from shop.forecasts") == [("1",)] * 2
 
 
 def test_a_table_that_we_did_not_create_is_not_touched(target):

@@ -59,6 +59,8 @@ VARIANTS = {
     "a separator at each line's end": written().replace("\n", ",\n"),
     "month first": written(day="%m/%d/%y"),
     "month names": written(day="%A, %B %d, %Y"),
+    "a row of units": written().replace("\n", "\n,,EUR\n", 1),
+    "decomposed accents": written().replace("é", "e\u0301", 1),
     "two files joined": written() + "id,ts,y\n",
 }
 
@@ -80,6 +82,18 @@ def test_another_encoding_is_a_setting_that_the_error_names(tmp_path, encoding):
     with pytest.raises(InputError, match='encoding = "cp1252"'):
         read(tmp_path, written().encode(encoding))
     assert read(tmp_path, None, f'encoding = "{encoding}"').equals(CLEAN)
+
+
+def test_a_spreadsheets_day_numbers_are_read_once_the_config_says_so(tmp_path):
+    text = CLEAN.with_columns(pl.col("ts").cast(int) + 25_569).write_csv()
+    with pytest.raises(InputError, match='time_format = "excel"'):
+        read(tmp_path, text)
+    assert read(tmp_path, text, 'time_format = "excel"').equals(CLEAN)
+
+
+def test_a_workbooks_number_cells_keep_their_point_whatever_the_decimal_mark_of_its_text(tmp_path):
+    table({"a": [1.234, 950]}).write_excel(tmp_path / "rows.xlsx")
+    assert read(tmp_path, None, 'decimal = ","', "rows.xlsx")["y"].to_list() == [1.234, 950]
 
 
 def test_a_workbook_keeps_its_text_ids_and_all_its_digits(tmp_path):

@@ -15,7 +15,7 @@ import torch
 from mqrnn.flows.servers import server
 from polars.testing import assert_frame_equal
 from projects import aliases, ask, client, command, until
-from samples import CONFIG, LAST, NUMBERS, small_shop, write_project
+from samples import CONFIG, LAST, NUMBERS, small_shop, until_day, write_project
 
 import mqrnn
 from mqrnn import extraction
@@ -26,12 +26,6 @@ from mqrnn.views import VIEWS
 pytestmark = pytest.mark.xdist_group("server")
 # Seasonal naive is exact on a series that repeats, and a barely trained network is not.
 REPEATING = small_shop().with_columns(units=pl.col("units") * 0 + pl.col("date").dt.weekday() ** 2 / 3)
-
-
-def until_day(rows, day):
-    return rows.filter(pl.col("date") <= day + timedelta(5)).with_columns(
-        pl.when(pl.col("date") <= day).then(pl.col("units"))
-    )
 
 
 def test_a_version_that_loses_to_the_baseline_stays_the_challenger_and_the_champion_forecasts(
@@ -166,7 +160,7 @@ def test_a_real_mlflow_server_holds_the_registry_and_a_run_fails_cleanly_while_i
         pipeline.run(config)
         pipeline.forecast(config)
     assert not (config.parent / "mlflow.db").exists()
-    with pytest.raises(mqrnn.ServiceError, match="cannot open the MLflow store http://127.0.0.1"):
+    with pytest.raises(mqrnn.ServiceError, match="cannot open the MLflow store http:"):
         pipeline.forecast(config)
     assert ask(config, "from runs").height == 3
 

@@ -179,6 +179,13 @@ def test_seasons_follow_from_the_frequency(seconds, seasons):
     assert natural_seasons(seconds) == seasons
 
 
+@pytest.mark.parametrize("kept", [[], ["known"], ["past"], ["static"]], ids=str)
+def test_any_kind_of_input_may_be_the_only_one(shop, kept):
+    keys = {key: value for key, value in SHOP.items() if key in kept or key not in ("known", "past", "static")}
+    model = mqrnn.fit(shop, **keys, **QUICK, seasons=[7, 28])
+    assert model.forecast(shop)["p50"].is_between(1, 1000).all()
+
+
 def test_each_choice_can_be_overridden(shop):
     wanted = {"context": 50, "lags": 9, "seasons": [5], "width": 12, "members": 3, "steps": 7, "nonnegative": False}
     chosen = mqrnn.fit(shop, **SHOP, **wanted, calibrate=False).choices()

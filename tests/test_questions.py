@@ -74,7 +74,7 @@ def test_backtest_totals_leave_out_the_cells_without_an_actual(shop):
 
 
 def weather(days=160, seed=0):
-    """Load follows the temperature, whose forecast is issued each day for the next five and errs by more further out."""
+    """Load follows the temperature, which is forecast each day for the next five, and worse further out."""
     random = np.random.default_rng(seed)
     truth = random.normal(0, 3, (4, days + 5))
     rows = table({f"s{n}": 50 + truth[n] + random.normal(0, 0.1, days + 5) for n in range(4)}).with_columns(

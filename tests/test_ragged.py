@@ -93,7 +93,7 @@ def test_series_of_one_row_or_of_none_do_not_abort_a_backtest(shop):
 
 def test_a_new_item_is_forecast_from_its_attributes_and_its_unseen_category_is_a_trained_unknown():
     shop = small_shop(items=10)
-    model = mqrnn.fit(shop, **SHOP | {"static": ["item", "brand"]}, steps=250, members=2, width=32)
+    model = mqrnn.fit(shop, **SHOP | {"static": ["item", "brand"]}, steps=400, members=2, width=32)
     for like, level in (("item 0", 100), ("item 1", 10)):
         rows = newcomer(shop, like)
         forecast = model.forecast(pl.concat([shop, rows])).filter(item="new")

@@ -26,7 +26,8 @@ def test_the_report_works_offline_and_keeps_a_series_name_as_text(pipeline, proj
     losses = dict(
         ask(
             project,
-            "select model, sum(quantile_loss) from backtest_metrics semi join backtest_forecasts using (run_id) group by 1",
+            "select model, sum(quantile_loss) from backtest_metrics "
+            "semi join backtest_forecasts using (run_id) group by 1",
         ).rows()
     )
 
