@@ -24,6 +24,7 @@ from mqrnn.promotion import with_inputs_of
 from mqrnn.registry import Registry, Version
 from mqrnn.report import write_report
 from mqrnn.results import Kind, Run
+from mqrnn.scenarios import check_scenarios
 from mqrnn.status import require_known_inputs
 from mqrnn.tables import Table
 from mqrnn.tracking import Tracker
@@ -91,6 +92,7 @@ def load_data_for(project: Project, version: Version, origin: str | None = None,
 def check_origin(project: Project, data: Dataset, time: str | None) -> int:
     origin = data.origin(time)
     require_known_inputs(data, origin, project.forecast)
+    check_scenarios(data, project.scenarios)
     return origin
 
 

@@ -20,6 +20,7 @@ from mqrnn.results import quantile_column
 from mqrnn.seasons import DAY, natural_seasons
 from mqrnn.segments import segments
 from mqrnn.tables import Table
+from mqrnn.totals import check_rollup_sizes
 
 MAX_DEFAULT_WINDOWS = 10
 DEFAULT_SHARE = 0.2  # of a typical series' history
@@ -105,6 +106,7 @@ def run_backtest(
     mapper: Mapper = in_turn,
 ) -> Backtest:
     origins = choose_origins(data, task, settings)
+    check_rollup_sizes(data, task, len(origins))
     log.info("Backtest: %d origin(s), %s to %s", len(origins), data.label(origins[0]), data.label(origins[-1]))
     season, model = next(iter(options.seasons or natural_seasons(data.grid.seconds)), 1), None
     rounds, results = [[origin] for origin in origins] if settings.refit else [origins], defaultdict[str, Table](Table)

@@ -63,10 +63,12 @@ def check(project: Project, as_json: bool) -> None:
     from mqrnn import diagnosis
     from mqrnn.calendars import choose_holidays
     from mqrnn.extraction import load_dataset
+    from mqrnn.scenarios import check_scenarios
 
     data = load_dataset(project)
     choose_holidays(project.data.holidays, data.grid, data.first, data.last)
     Warehouse(project).check(data)
+    check_scenarios(data, project.scenarios)
     found, notes = diagnosis.describe(data), diagnosis.oddities(data, project.forecast)
     if as_json:
         print(json.dumps(found | {"notes": notes}))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from mqrnn import config
+from mqrnn import config, ranks
 from mqrnn.dataset import Dataset
 from mqrnn.encoding import Encoding
 from mqrnn.model import Model, find_device
@@ -36,9 +36,10 @@ def train_model(
         columns = data.columns.model_dump(include=set(config.Columns.model_fields))
         same = (origin, columns, task.horizon, task.lead, options, start and start.trained_through)
         checkpoints = checkpoints / f"{data.fingerprint}-{hashlib.sha256(repr(same).encode()).hexdigest()[:16]}"
-    budget = options.budget and config.duration(options.budget).total_seconds() - (time.monotonic() - started)
+    seconds = None
+    if options.budget:
+        seconds = ranks.agree(config.duration(options.budget).total_seconds() - (time.monotonic() - started))
     with progress_bar() as report:
-        seconds = None if options.budget is None else float(budget or 0)
         effort = Effort(options.steps, options.members, seconds, options.calibrate, options.seed, report, checkpoints)
         if start:
             trained = refit(start.trained, panel, start.trained_through - data.first, effort)

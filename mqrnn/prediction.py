@@ -14,11 +14,11 @@ from mqrnn.baseline import SeasonalNaive
 from mqrnn.dataset import Dataset
 from mqrnn.model import Model
 from mqrnn.results import pinball_loss
-from mqrnn.scenarios import forecast_scenario
 from mqrnn.shards import Shard
 from mqrnn.status import statuses
 from mqrnn.tables import Table
-from mqrnn.totals import Paths, Sums
+from mqrnn.totals import Paths, Sums, check_rollup_sizes
+from mqrnn.what_if import forecast_scenario
 
 MAX_CELLS_IN_MEMORY = 2_000_000
 
@@ -37,10 +37,10 @@ class Job:
 @dataclass
 class Output:
     tables: dict[str, Table] = field(default_factory=lambda: defaultdict(Table))
-    rollups: dict[int, Sums] = field(default_factory=dict)
+    rollups: dict[tuple[int, int], Sums] = field(default_factory=dict)  # by roll-up and origin
 
-    def add_sums(self, number: int, sums: Sums) -> None:
-        self.rollups[number] = Sums.merge([*filter(None, [self.rollups.get(number)]), sums])
+    def add_sums(self, key: tuple[int, int], sums: Sums) -> None:
+        self.rollups[key] = Sums.merge([*filter(None, [self.rollups.get(key)]), sums])
 
 
 Mapper = Callable[[Job], Iterable[Output]]
@@ -53,14 +53,15 @@ def in_turn(job: Job) -> Iterable[Output]:
 def predict(job: Job, mapper: Mapper = in_turn) -> dict[str, Table]:
     """forecasts, totals, rollups and scenarios; for a backtest also scored and losses. Only those with rows."""
     whole, task = Output(), job.model.task
+    check_rollup_sizes(job.data, task, len(job.origins))
     for output in mapper(job):
         for name, table in output.tables.items():
             whole.tables[name].parts += table.parts
-        for number, sums in output.rollups.items():
-            whole.add_sums(number, sums)
+        for key, sums in output.rollups.items():
+            whole.add_sums(key, sums)
     spans = [*((horizon, 1) for horizon in range(1, task.horizon + 1)), *((1, n) for n in task.totals if n > 1)]
     columns = {name: job.data.schema[name] for rollup in task.rollups for name in rollup}
-    for number, sums in whole.rollups.items():
+    for (number, _), sums in sorted(whole.rollups.items()):
         rows, names = sums.table(job.model, spans, job.season is not None), task.rollups[number]
         steps = job.data.grid.containing(rows["origin"]) + task.lead + rows["horizon"]
         others = [pl.lit(None, dtype).alias(name) for name, dtype in columns.items() if name not in names]
@@ -105,7 +106,7 @@ def predict_shard(job: Job, number: int) -> Output:
                     ),
                 )
             for index, paths in enumerate(rollups):
-                output.add_sums(index, Sums.merge([sums.grouped() for sums in paths.sums(forecast, scoring)]))
+                output.add_sums((index, origin), Sums.merge([sums.grouped() for sums in paths.sums(forecast, scoring)]))
             for name, sql in job.scenarios.items():
                 keep("scenarios", forecast_scenario(forecast, name, sql))
     return output

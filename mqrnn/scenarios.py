@@ -1,93 +1,58 @@
-"""What if: the forecast again, after a SQL change to the future's known inputs."""
-
-from dataclasses import replace
+"""A scenario: a SQL change to the known inputs of the steps ahead."""
 
 import duckdb
-import numpy as np
 import polars as pl
 
-from mqrnn import batch
 from mqrnn.checks import read_numbers
+from mqrnn.dataset import Dataset
 from mqrnn.errors import InputError
-from mqrnn.model import Model
 from mqrnn.relations import brief, connect, fetch, literal, quote
 from mqrnn.shards import Shard, slot
 
-
-def forecast_scenario(base: batch.Forecast, name: str, sql: str) -> pl.DataFrame:
-    """The rows of the series whose inputs `sql` changes, beside their base forecasts."""
-    model, origin = base.model, base.origin
-    shard = base.shard.take(base.series).padded(origin + model.plan.reach)
-    rows = (shard.rows["step"] > origin).arg_true()
-    before, known = shard.rows[rows], model.columns.known
-    after = _update(_future(shard, before), name, sql, model)
-    changed = pl.select(
-        pl.any_horizontal(False, *(after[each].ne_missing(before[slot(each)]) for each in known))
-    ).to_series()
-    series = before["series"].filter(changed).unique().sort().to_numpy()
-    outside = before["series"].filter(changed & _is_outside(after, model))
-    inputs = [shard.rows[slot(each)].clone().scatter(rows, after[each]) for each in known]
-    shard = replace(shard, rows=shard.rows.with_columns(inputs))
-    # Where nothing changes, one series gives the table its columns.
-    (other,) = batch.forecast(model, shard.take(series if len(series) else np.zeros(1, int)), [origin])
-    table = other.keys().hstack(other.numbers).head(len(series) * model.task.horizon)
-    base_mean = base.numbers["mean"].to_numpy().reshape(len(base.series), -1)[series].flatten()
-    return table.with_columns(
-        scenario=pl.lit(name),
-        base_mean=base_mean,
-        lift=pl.col("mean") - pl.Series(base_mean),
-        extrapolated=np.isin(series, outside.to_numpy()).repeat(model.task.horizon),
-    )
+TRIAL_SERIES = 200
 
 
-def _future(shard: Shard, rows: pl.DataFrame) -> pl.DataFrame:
-    columns = shard.columns
-    attributes = shard.attributes(list(dict.fromkeys(columns.id + columns.static)))
-    return pl.DataFrame(
-        [
-            *(column.gather(rows["series"]) for column in attributes),
-            shard.grid.times(rows["step"]).alias(columns.time),
-            *(rows[slot(name)].alias(name) for name in columns.known),
-        ]
-    )
+def check_scenarios(data: Dataset, scenarios: dict[str, str]) -> None:
+    """Try each on a few rows, so that a mistake in one costs no training."""
+    for name, sql in scenarios.items():
+        shard = data.shards[0].load()
+        shard = shard.take(shard.begun(data.last)[:TRIAL_SERIES], range(data.last, data.last + 2))
+        changed_inputs(shard, shard.rows, name, sql)
 
 
-def _update(future: pl.DataFrame, name: str, sql: str, model: Model) -> pl.DataFrame:
-    """Run the scenario, and return the known columns."""
-    known, vocabularies = model.columns.known, model.encoding.vocabularies
-    flags = [each for each in future.columns if each in vocabularies and {*vocabularies[each]} <= {"true", "false"}]
-    future = future.with_columns(
-        future[each].cast(pl.String) == "true" for each in flags if future[each].dtype == pl.String
-    )
+def changed_inputs(shard: Shard, rows: pl.DataFrame, name: str, sql: str) -> pl.DataFrame:
+    """The known columns of `rows`, once `sql` has updated them as the table `future`."""
+    future, known = _future(shard, rows), shard.columns.known
     with connect() as connection:
-        connection.execute(f"set timezone = {literal(model.grid.timezone or 'UTC')}")
+        connection.execute(f"set timezone = {literal(shard.grid.timezone or 'UTC')}")
         connection.register("planned", future.with_row_index("mqrnn_row"))
         try:
-            connection.execute("create table future as from planned")
             if not any(each.type == duckdb.StatementType.UPDATE for each in connection.extract_statements(sql)):
                 raise InputError(f"the scenario {name!r} changes nothing; write it as: update future set … where …")
+            connection.execute("create table future as from planned")
             connection.execute(sql).fetchall()
             after = fetch(connection, f"select {', '.join(map(quote, future.columns))} from future order by mqrnn_row")
         except duckdb.Error as error:
             raise InputError(f"the scenario {name!r} failed: {brief(error)}") from None
-    others = [each for each in future.columns if each not in known]
-    if not after[others].cast(pl.String).equals(future[others].cast(pl.String)):
-        raise InputError(
-            f"the scenario {name!r} may change only the known columns ({', '.join(known) or 'there are none'})"
-        )
+    if not after.drop(known).cast(pl.String).equals(future.drop(known).cast(pl.String)):
+        raise InputError(f"the scenario {name!r} may change only the known columns ({', '.join(known) or 'none'})")
     return pl.DataFrame(
-        after[each].cast(pl.String) if each in vocabularies else read_numbers(after, model.columns, each)
+        after[each].cast(pl.String) if rows[slot(each)].dtype == pl.String else read_numbers(after, shard.columns, each)
         for each in known
     )
 
 
-def _is_outside(inputs: pl.DataFrame, model: Model) -> pl.Series:
-    """Whether a row has a value that training never saw the like of."""
-    scalings, vocabularies = model.encoding.scalings, model.encoding.vocabularies
-    inside = [
-        each.is_in(vocabularies[each.name])
-        if each.name in vocabularies
-        else each.is_between(scalings[each.name].least, scalings[each.name].most)
-        for each in inputs
+def _future(shard: Shard, rows: pl.DataFrame) -> pl.DataFrame:
+    """Under the user's own names, and with booleans as booleans again."""
+    columns = shard.columns
+    covariates = [
+        *(
+            column.gather(rows["series"])
+            for column in shard.attributes([n for n in columns.static if n not in columns.id])
+        ),
+        *(rows[slot(name)].alias(name) for name in columns.known),
     ]
-    return ~pl.select(pl.all_horizontal(True, *inside)).to_series().fill_null(False)
+    flags = (each.dtype == pl.String and each.count() and each.is_in(["true", "false"]).all() for each in covariates)
+    typed = [each == "true" if flag else each for each, flag in zip(covariates, flags, strict=True)]
+    times = shard.grid.times(rows["step"]).alias(columns.time)
+    return pl.DataFrame([*shard.keyed(rows["series"].to_numpy()), times, *typed])

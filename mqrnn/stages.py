@@ -41,7 +41,7 @@ class Stage:
         self.optimizer, self.forks, self.checkpoint, self.report = Optimizer(network), forks, checkpoint, report
         self.best, self.notes = copy.deepcopy(self.optimizer.average), Notes()
         self._graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
-        self._eager_steps = 0
+        self._replays, self._eager_steps = forks.device.type == "cuda" and ranks.count() == 1, 0
         if checkpoint:
             with suppress(InputError):  # there is none, or it was cut short
                 self._restore(checkpoint)
@@ -73,7 +73,7 @@ class Stage:
                 saved = notes.seconds
 
     def _step(self) -> Tensor:
-        if self.forks.device.type != "cuda" or ranks.count() > 1:
+        if not self._replays:
             return self._compute()
         # A step is a thousand small kernels, which a GPU runs faster than Python can launch them.
         if self._eager_steps < EAGER_STEPS:
@@ -87,8 +87,13 @@ class Stage:
         if self._graph is None:
             graph = torch.cuda.CUDAGraph()
             self.optimizer.network.zero_grad()
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self._graph = graph, self._compute()
+            try:
+                with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                    self._graph = graph, self._compute()
+            except RuntimeError as error:  # which operations can be captured depends on the versions of torch and cuDNN
+                log.warning("This GPU cannot replay a training step, so training is slower: %s", error)
+                self._replays = False
+                return self._compute()
         self._graph[0].replay()
         return self._graph[1].clone()
 

@@ -9,8 +9,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from mqrnn import dependence
+from mqrnn import config, dependence
 from mqrnn.batch import Forecast, bound
+from mqrnn.dataset import Dataset
 from mqrnn.errors import InputError
 from mqrnn.model import Model
 from mqrnn.quantiles import read_scores
@@ -20,6 +21,16 @@ PATHS = 256
 SCORES = torch.linspace(-4, 4, 81, dtype=torch.float64)  # a path takes the quantile at the nearest of these
 BATCH_VALUES = 4_000_000
 MAX_ROLLUP_CELLS = 1_000_000  # groups × horizons × origins
+
+
+def check_rollup_sizes(data: Dataset, task: config.Forecast, origins: int) -> None:
+    for names in filter(None, task.rollups):
+        groups = pl.concat(shard.load(rows=False).attributes(names).unique() for shard in data.shards).n_unique()
+        if groups * task.horizon * origins > MAX_ROLLUP_CELLS:
+            raise InputError(
+                f"the roll-up by {', '.join(names)} has {groups:,} groups × {task.horizon} horizons × {origins} "
+                f"origin(s), past the limit of {MAX_ROLLUP_CELLS:,}; use broader columns, or fewer backtest windows"
+            )
 
 
 @dataclass(frozen=True)
@@ -46,15 +57,7 @@ class Sums:
     @classmethod
     def merge(cls, parts: list[Self]) -> Self:
         keys = pl.concat(part.keys for part in parts)
-        merged = cls(
-            keys, torch.cat([part.paths for part in parts]), torch.cat([part.exact for part in parts])
-        ).grouped()
-        if merged.exact[..., 0].numel() > MAX_ROLLUP_CELLS:
-            raise InputError(
-                f"the roll-up by {', '.join(keys.columns[:-1])} has over {MAX_ROLLUP_CELLS:,} groups × horizons × "
-                "origins; roll up by broader columns, or backtest fewer windows"
-            )
-        return merged
+        return cls(keys, torch.cat([part.paths for part in parts]), torch.cat([part.exact for part in parts])).grouped()
 
     def table(self, model: Model, spans: list[tuple[int, int]], scoring: bool) -> pl.DataFrame:
         """A row for each key and span, which is a first horizon and a number of steps."""

@@ -83,6 +83,8 @@ def test_a_query_joins_named_sources(tmp_path, shop):
         ("sales.parquet", "sale.parquet", "no file matches the source 'sale.parquet'"),
         ("[forecast]", 'query = "select nothing from source"\n[forecast]', "the query failed"),
         ("[forecast]", 'active = "size"\n[forecast]', "the active column 'size' needs true and false"),
+        ("[model]", '[scenarios]\nsale = "update future set prise = 1"\n[model]', "the scenario 'sale' failed"),
+        ("horizon = 5", 'horizon = 5\nrollups = ["price"]', "listed under neither id nor static"),
         ("[forecast]", 'holidays = "Narnia"\n[forecast]', "holidays = 'Narnia'"),
     ],
 )
