@@ -17,7 +17,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from mqrnn.config import Project
 from mqrnn.errors import InputError
 
-HOST = "127.0.0.1"
+HOST, PREFECT_PORT = "127.0.0.1", 4200
 START_SECONDS, STOP_SECONDS = 180, 10
 
 
@@ -94,7 +94,7 @@ def prefect_server(project: Project, scheduling: bool) -> Iterator[Callable[[], 
         starting = FileLock(home / "start.lock")  # two first starts would race to migrate the database
         starting.acquire()
         stack.callback(starting.release)
-        own = stack.enter_context(server(command, 4200 if scheduling else 0, "/api/health", log, env))
+        own = stack.enter_context(server(command, PREFECT_PORT if scheduling else 0, "/api/health", log, env))
         os.environ["PREFECT_API_URL"] = f"{own.url}/api"
 
         def wait() -> None:

@@ -32,7 +32,7 @@ def find_decimal(columns: list[pl.Series], separator: str) -> str:
         commas = marked.str.contains(",").any()
         if padded or separator == ";" or (commas and (separator != "," or len(marked) == len(column))):
             cause = f"the mark in {marked[0]!r}, in column {column.name!r}, may divide thousands or decimals"
-            raise AmbiguousError(cause, "decimal", [".", ","])
+            raise AmbiguousError(cause, "decimal", [",", "."] if separator == ";" else [".", ","])
     return "."
 
 

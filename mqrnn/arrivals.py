@@ -27,7 +27,19 @@ def _patience(grid: Grid) -> int:
 
 
 def count_rows(shard: Shard) -> pl.DataFrame:
-    return shard.rows.filter(pl.col("target").is_not_null()).group_by("step").agg(rows=pl.len().cast(pl.Int64))
+    counts = {"rows": pl.len().cast(pl.Int64), "nonzero": (pl.col("target") != 0).sum()}
+    return shard.rows.select("step", "target").drop_nulls().group_by("step").agg(**counts)
+
+
+def note_placeholders(counts: pl.DataFrame, grid: Grid) -> None:
+    """Plans are often saved with a target of 0 for the periods to come."""
+    runs = (counts["nonzero"] == 0).rle().struct.unnest()
+    zeros = runs.filter("value")["len"].to_list()
+    if runs["value"][-1] and runs.height > 1 and zeros[-1] > 2 * max(zeros[:-1], default=0.5):
+        log.warning(
+            "Every target from %s on is 0, and counts as an actual. If those are future rows, leave their target empty",
+            grid.time(counts["step"][-zeros[-1]]),
+        )
 
 
 def newest_whole(counts: pl.DataFrame, grid: Grid, is_day_off: Callable[[int], bool]) -> int:

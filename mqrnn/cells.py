@@ -69,7 +69,7 @@ class Cells:
                 note = len(texts) == 1 or (end == "asc" and (time or not re.search(r"\d", "".join(texts))))
                 if not (total or (dated and note)):
                     break
-                margin.append((number, texts[0]))
+                margin.append((number, " ".join(texts[: 1 + total])))
             if 0 < len(margin) < len(rows):
                 self.connection.execute(
                     f"delete from {self.table} where rowid in ?", [[number for number, _ in margin]]
@@ -103,7 +103,8 @@ class Cells:
         for name in (name for name in names if name.lower() not in map(str.lower, self.names)):
             self.connection.execute(f"alter table {self.table} add column {quote(name)} text")
             self.names.append(name)
-        trimmed = f"select nullif(regexp_replace(nfc_normalize(columns(*)), '^{BLANKS}|{BLANKS}$', '', 'g'), '') as '\\0' from batch"
+        cell = f"regexp_replace(nfc_normalize(columns(*)), '^{BLANKS}|{BLANKS}$', '', 'g')"
+        trimmed = f"select nullif({cell}, '') as '\\0' from batch"
         header = " and ".join(f"{quote(name)} is not distinct from {literal(name)}" for name in names[:20])
         for batch in sheet.cells:  # spreadsheets save empty rows as commas, and joined files repeat their header
             self.connection.register("batch", batch)

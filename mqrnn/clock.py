@@ -24,11 +24,17 @@ def read_stamps(frame: pl.DataFrame, columns: Columns) -> pl.Series:
     if columns.hour is None:
         return times
     hours, midnights = parse_hours(frame[columns.hour]), times.dt.date().cast(pl.Datetime("us"))
-    if (hours > timedelta(hours=24)).any():  # markets number a day's hours from 1 to 23, 24 or 25
-        if columns.timezone is None:
+    has_25 = (hours > timedelta(hours=24)).any()
+    if columns.timezone is None:
+        if has_25:
             raise InputError(f"{columns.hour!r} has a 25th hour, which a change of clocks causes; set timezone")
-        return on_clock(midnights, columns.timezone) + hours
-    return midnights + hours
+        return midnights + hours
+    # Markets number a day's hours from 1 to 23, 24 or 25. Hours on the clock show in a short day that runs to 24,
+    # or in a long one that is over after 24.
+    start, end = (on_clock(each, columns.timezone) for each in (midnights, midnights + timedelta(1)))
+    long_day_over = (end - start > timedelta(1)) & (midnights < midnights.max())
+    on_the_clock = columns.stamps == "start" or (start + hours > end).any() or long_day_over.any()
+    return start + hours if has_25 or not on_the_clock else midnights + hours
 
 
 def on_clock(

@@ -201,6 +201,7 @@ def _last_step(counts: pl.DataFrame, timeline: Timeline, request: Request) -> in
         raise InputError(f"the target column {columns.target!r} has no values" + (f" by {request.slot}" if due else ""))
     day_off, newest = partial(is_day_off, columns.holidays, grid), int(counts["step"][-1])
     last = arrivals.newest_whole(counts, grid, day_off)
+    arrivals.note_placeholders(counts, grid)
     if due is not None and request.punctual:
         for each in range(last + 1, due + 1):
             if not (arrivals.is_usually_empty(counts, grid, each) or day_off(each)):

@@ -25,6 +25,7 @@ SPELLINGS = [
     *["%Y q %q", "q %q %Y", "%q q %Y", "q %q %y", "%G w %V", "w %V %G", "%G w %V %u"],
     *["%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%m"],
 ]
+WEEK_NUMBER = "%G%V"  # 202405 is a month, unless other values show that it is a week
 YEARS = range(1700, 2200)  # for dates without separators, where any eight digits could be a year and a day
 
 
@@ -67,7 +68,7 @@ def parse_hours(column: pl.Series) -> pl.Series:
 
 def is_time(text: str) -> bool:
     day = _words(re.sub(CLOCK.replace("(?<", "(?P<"), "", re.sub(WEEKDAY, "", text.strip())))
-    return any(_read_day(day, spelling) for spelling in SPELLINGS)
+    return any(_read_day(day, spelling) for spelling in (*SPELLINGS, WEEK_NUMBER))
 
 
 def _from_serials(text: pl.Series, time_format: str | None) -> pl.Series:
@@ -100,6 +101,8 @@ def _parse_days(name: str, texts: list[str], time_format: str | None) -> list[da
     readings = {each: list(itertools.takewhile(bool, (_read_day(day, each) for day in words))) for each in spellings}
     # Spellings that give the same days are one reading.
     whole = {tuple(filter(None, days)): each for each, days in reversed(readings.items()) if len(days) == len(texts)}
+    if not whole and not time_format and all(_read_day(day, WEEK_NUMBER) for day in words):
+        return _parse_days(name, texts, WEEK_NUMBER)
     if not whole:
         wrong = texts[max(map(len, readings.values()))]
         like = f"does not fit {time_format!r}" if time_format else f"is not a date spelt like {texts[0]!r}"
@@ -123,8 +126,8 @@ def _words(text: str) -> str:
 
 def _read_day(words: str, spelling: str) -> datetime | None:
     if " " not in spelling and spelling != "%Y":  # strptime would take 2024111 for a day, and 20241 for a month
-        digits = 2 * spelling.count("%") + 2 * ("%Y" in spelling)
-        words = words.zfill(digits) if not spelling.startswith("%Y") and len(words) == digits - 1 else words
+        digits = 2 * spelling.count("%") + 2 * ("%Y" in spelling or "%G" in spelling)
+        words = words.zfill(digits) if not spelling.startswith(("%Y", "%G")) and len(words) == digits - 1 else words
         if len(words) != digits:
             return None
     try:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from mqrnn.cells import TOTAL
 from mqrnn.config import Forecast
 from mqrnn.dataset import Dataset
 from mqrnn.errors import InputError
@@ -30,6 +31,8 @@ def oddities(data: Dataset, task: Forecast) -> list[str]:
     quiet = max(2 * task.horizon, DEAD_STEPS)
     kinds = {
         f"have absent rows, read as {data.columns.missing}": (~pl.col("present") & (step <= data.last)).any(),
+        "have negative values, so forecasts may be negative unless nonnegative = true": (target < 0).any()
+        & (task.nonnegative is None),
         "have no history, and are forecast from their attributes": target.count() == 0,
         f"have fewer values than the horizon of {task.horizon}": target.count().is_between(1, task.horizon - 1),
         f"have had no value but zero for {quiet} steps": (target.count() > 0)
@@ -42,8 +45,13 @@ def oddities(data: Dataset, task: Forecast) -> list[str]:
             if len(series := found["series"].filter(found[kind])):
                 counts[kind] += len(series)
                 examples.setdefault(kind, f", such as {shard.label(series[0])}" if data.columns.id else "")
+        for name in (name for name in data.columns.id if shard.ids[name].dtype == pl.String):
+            for value in filter(TOTAL.fullmatch, shard.ids[name].unique().sort()):
+                notes.append(
+                    f"{name} = {value!r} is read as a series. If it adds up others, leave it out with a query."
+                )
         notes += [note for name in data.columns.known if number == 0 and (note := _giveaway(shard, name))]
-    notes = [f"{count:,} series {kind}{examples[kind]}." for kind, count in counts.items()] + notes
+    notes = [f"{count:,} series {kind}{examples[kind]}." for kind, count in counts.items()] + list(dict.fromkeys(notes))
     try:
         require_known_inputs(data, data.last, task)
     except InputError as error:

@@ -65,13 +65,11 @@ class Forecaster(Model):
 
     def importance(self, frame: Frame, origin: Time | None = None, reissued: "AnyFrame | None" = None) -> Frame:
         """The share by which the loss from `origin` on, or over the last horizon, rises when an input is shuffled."""
-        data = _dataset(frame, self.columns, Request(self.grid), reissued)
-        reach = self.plan.reach
-        start = max(data.first, data.last - reach) if origin is None else data.origin(origin)
-        return _like(
-            frame,
-            explanation.importance(self, data, [*range(start, max(start, data.last - reach) + 1, self.task.horizon)]),
-        )
+        data: Dataset = _dataset(frame, self.columns, Request(self.grid), reissued)
+        newest: int = max(data.first, data.last - self.plan.reach)
+        start: int = newest if origin is None else data.origin(origin)
+        origins: list[int] = list(range(start, max(start, newest) + 1, self.task.horizon))
+        return _like(frame, explanation.importance(self, data, origins))
 
     def plot(
         self,
@@ -86,7 +84,9 @@ class Forecaster(Model):
         data, step = self._read(frame, origin, reissued)
         rows, ids = predict(Job(replace(self, task=self._task()), data, [step]))["forecasts"].collect(), self.columns.id
         check_names(list(series or {}), ids)
-        rows = rows.filter(True, *(pl.col(name) == value for name, value in (series or {}).items()))
+        rows = rows.filter(
+            True, *(pl.col(name).cast(pl.String) == str(value) for name, value in (series or {}).items())
+        )
         if rows.is_empty():
             raise InputError(f"no series has the ids {series}")
         if ids:
@@ -149,7 +149,13 @@ def _as_polars(frame: AnyFrame, wanted: list[str]) -> pl.DataFrame:
     table = frame.reset_index([name for name in frame.index.names if name in wanted and name not in frame])
     # Other columns may hold anything, so only their names come along, for the message about a misspelt one.
     others = [pl.lit(None).alias(str(name)) for name in table.columns if name not in wanted]
-    return pl.from_pandas(table[[name for name in wanted if name in table]]).with_columns(others)
+    table = table[[name for name in wanted if name in table]]
+    periods = {
+        name: table[name].dt.to_timestamp()
+        for name in wanted
+        if name in table and isinstance(table[name].dtype, pd.PeriodDtype)
+    }
+    return pl.from_pandas(table.assign(**periods)).with_columns(others)
 
 
 def _like(frame: Frame, table: pl.DataFrame) -> Frame:

@@ -48,6 +48,28 @@ def find_time(table: pl.DataFrame) -> str | None:
     return best.name if score(best)[0] else None
 
 
+def find_parts(table: pl.DataFrame) -> dict[str, str]:
+    """The columns of a date that is split into a year and more, each with the mark that goes before it."""
+
+    def first(words: str, most: int) -> str | None:
+        fits = (each for each in table if named(each.name, words) and 1 < each.n_unique() <= most)
+        return next(
+            (each.name for each in fits if each.cast(pl.String).str.contains(r"^(\d{1,2}|\pL{3,9})$").all()), None
+        )
+
+    years = [each.name for each in table if named(each.name, "year|jahr|yr") and each.dtype.is_integer()]
+    month, day, week = first("month|monat|mo", 12), first("day|tag", 31), first("week|kw|wk", 53)
+    if day and not table[day].dtype.is_integer():  # the name of a weekday
+        day = None
+    parts = (
+        [(month, "-"), (day, "-")]
+        if month and (day or not week)
+        else [(week, "-W") if week else (first("quarter|qtr", 4), "-Q")]
+    )
+    found = {name: mark for name, mark in parts if name}
+    return {years[0]: ""} | found if years and found else {}
+
+
 def find_hour(table: pl.DataFrame, time: str) -> str | None:
     def is_hours(column: pl.Series) -> bool:
         text = column.drop_nulls().unique().cast(pl.String)

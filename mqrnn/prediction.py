@@ -14,7 +14,7 @@ from mqrnn.baseline import SeasonalNaive
 from mqrnn.dataset import Dataset
 from mqrnn.model import Model
 from mqrnn.results import pinball_loss
-from mqrnn.shards import Shard
+from mqrnn.shards import Shard, slot
 from mqrnn.status import statuses
 from mqrnn.tables import Table
 from mqrnn.totals import Paths, Sums, check_rollup_sizes
@@ -87,7 +87,10 @@ def predict_shard(job: Job, number: int) -> Output:
     def keep(name: str, rows: pl.DataFrame) -> None:
         output.tables[name].add(rows, data.scratch if large else None)
 
-    for shard in batch.split(data.shards[number].load(), model):
+    whole = data.shards[number].load()
+    if number == 0 and not scoring:
+        _note_unseen(whole, model, job.origins[-1])
+    for shard in batch.split(whole, model):
         baseline = SeasonalNaive(shard, job.season) if job.season else None
         for forecast in batch.forecast(model, shard, job.origins, data.reissued):
             origin = forecast.origin
@@ -110,6 +113,17 @@ def predict_shard(job: Job, number: int) -> Output:
             for name, sql in job.scenarios.items():
                 keep("scenarios", forecast_scenario(forecast, name, sql))
     return output
+
+
+def _note_unseen(shard: Shard, model: Model, origin: int) -> None:
+    """A known category that was recoded, from Y and N to Yes and No, is otherwise read as unknown without a word."""
+    ahead = shard.rows.filter(pl.col("step").is_between(origin + 1, origin + model.plan.reach))
+    for name in (name for name in model.columns.known if name in model.encoding.vocabularies):
+        values = ahead[slot(name)].drop_nulls().cast(pl.String)
+        unseen = values.filter(~values.is_in(model.encoding.vocabularies[name]))
+        if len(unseen):
+            message = "%s of the future rows have a value of %r that training never saw, such as %r"
+            log.warning(message, f"{len(unseen) / len(values):.0%}", name, unseen[0])
 
 
 def _score(

@@ -133,7 +133,7 @@ def _read_workbook(file: Path, reading: Reading, wanted: list[str]) -> Sheet:
         if reading.sheet and reading.sheet not in book.sheet_names:
             raise InputError(f"{file.name} has no sheet {reading.sheet!r}{suggestion(reading.sheet, book.sheet_names)}")
         sheets = [
-            book.get_sheet_by_name(name, load_merged_cells=False)
+            book.get_sheet_by_name(name, load_merged_cells=True)
             for name in ([reading.sheet] if reading.sheet else book.sheet_names)
         ]
     except CalamineError as error:
@@ -146,10 +146,21 @@ def _read_workbook(file: Path, reading: Reading, wanted: list[str]) -> Sheet:
     if len(fitting) > 1 and (wanted or 4 * fitting[1].height * fitting[1].width > fitting[0].height * fitting[0].width):
         raise AmbiguousError(f"{file.name} has several sheets", "sheet", [sheet.name for sheet in fitting])
     top = _find_header(file, heads[fitting[0]], wanted)
-    columns = list(zip(*fitting[0].to_python()[top:], strict=True))
+    columns = list(zip(*_unmerged(fitting[0], top), strict=True))
     names = _names(file, [_text(column[0]) for column in columns], wanted)
     cells = pa.table([pa.array(map(_text, column[1:]), pa.string()) for column in columns], names)
     return Sheet(cells.to_reader(), None, fitting[0].name if len(book.sheet_names) > 1 else None)
+
+
+def _unmerged(sheet: Any, header: int) -> list[list[object]]:
+    """The rows from the header on, with a label that is merged down over several rows in each of them."""
+    rows, (top, left) = sheet.to_python()[header:], sheet.start
+    top += header
+    for (start, column), (end, _) in sheet.merged_cell_ranges or []:
+        if top < start < top + len(rows) and left <= column < left + len(rows[0]):
+            for row in rows[start - top + 1 : end - top + 1]:
+                row[column - left] = rows[start - top][column - left]
+    return list(rows)
 
 
 def _text(cell: object) -> str:

@@ -17,7 +17,7 @@ from mqrnn.dates import is_time
 from mqrnn.errors import AmbiguousError, InputError
 from mqrnn.grid import Grid, find_grid
 from mqrnn.guessing import Guess
-from mqrnn.relations import brief, connect, fetch
+from mqrnn.relations import brief, connect, fetch, literal, quote
 from mqrnn.sheets import TEXT_FILES, WORKBOOKS
 from mqrnn.sources import Sources, find_files
 from mqrnn.validation import validate
@@ -70,12 +70,14 @@ def _read(lines: Lines, folder: Path) -> pl.DataFrame:
                 decimal = data.decimal or cells.find_decimal([name for name in cells.names if name != time])
             except AmbiguousError as error:
                 decimal, lines["decimal"] = error.choices[0], _ask(error)
-            cells.create_view(data.model_copy(update={"time": time or "\0"}), decimal, None)
+            spelt = time and not cells.examples(time).str.contains(r"^\d{4}$").all()  # a year may be part of a date
+            cells.create_view(data.model_copy(update={"time": time if spelt else "\0"}), decimal, None)
         else:
             Sources(connection, folder, data).attach("source", data.sources["source"], None)
         rows = fetch(connection, f"from source limit {MAX_ROWS}")
     if rows.is_empty():
         raise InputError("the data has no rows")
+    rows = rows.drop([name for name in rows.columns if re.match(r"__index_level_|Unnamed: 0", name)])  # pandas' own
     return rows.with_columns(
         pl.col(pl.Categorical, pl.Enum).cast(pl.String), pl.col(pl.Float32, pl.Float64).fill_nan(None)
     )
@@ -96,11 +98,25 @@ def _guess_periods(rows: pl.DataFrame, lines: Lines) -> Guess:
 
 
 def _guess_rows(rows: pl.DataFrame, lines: Lines) -> Guess:
-    if (time := guessing.find_time(rows)) is None:
-        raise InputError(f"none of the columns ({', '.join(rows.columns[:12])}) holds dates; build one in a query")
+    time = guessing.find_time(rows)
+    if (parts := guessing.find_parts(rows)) and (time is None or time in parts):
+        joined = ", ".join(f"{literal(mark)}, {quote(name)}" for name, mark in parts.items()).removeprefix("'', ")
+        lines["query"] = Guess(f"select *, concat({joined}) as period from source", "the date has several columns")
+        period = pl.concat_str(pl.lit(mark) + pl.col(name).cast(pl.String) for name, mark in parts.items())
+        rows, time = rows.with_columns(period=period).drop(list(parts)), "period"
+    if time is None:
+        raise InputError(
+            f"none of the columns ({', '.join(rows.columns[:12])}) holds dates of a known spelling. Write the config "
+            "by hand, with the dates' strptime pattern as time_format, or with a query that builds them"
+        )
     lines["time"] = Guess(time, f"dates such as {rows[time].drop_nulls()[0]}")
     if hour := guessing.find_hour(rows, time):
         lines["hour"] = Guess(hour, "hours of the day")
+        if rows[hour].cast(pl.String).str.starts_with("25").any():
+            lines["timezone"] = Guess(
+                "Europe/Berlin", "a day has 25 hours", "In which zone did the clocks go back?", False
+            )
+            lines["stamps"] = Guess("end", "hours count from 1")
     rows = rows.drop_nulls([time, *filter(None, [hour])])
     rows = rows.with_columns(_stamps(rows, lines).alias(time)).drop(filter(None, [hour]))
     ids, unique = guessing.find_ids(rows, [time])
@@ -130,12 +146,16 @@ def _guess_rows(rows: pl.DataFrame, lines: Lines) -> Guess:
     name = str(lines["target"].value)
     future = rows[time] > rows[time].filter(rows[name].is_not_null()).max()
     roles = guessing.find_roles(rows, [each for each in others if each != name], ids, future)
+    if not unique:  # a transaction's price or receipt number says nothing of a step without sales
+        roles = {"static": [each for each in roles["static"] if rows[each].dtype == pl.String], "known": [], "past": []}
+    if unused := [each for each in others if each not in (name, *roles["known"], *roles["past"], *roles["static"])]:
+        lines["source"] = Guess(lines["source"].value, f"not used: {', '.join(unused[:12])}")
     evidence = {
         "known": "future rows carry these",
         "past": "no future rows carry these; one that is planned ahead goes under known, with such rows",
         "static": "constant within a series",
     }
-    for role in (role for role in evidence if roles[role] and (unique or role == "static")):
+    for role in (role for role in evidence if roles[role]):
         lines[role] = Guess(roles[role] + ids * (role == "static" and len(ids) > 1), evidence[role])
     _guess_gaps(rows.filter(~future), name, ids, grid, lines)
     return _horizon(grid, rows[time].filter(future).n_unique())
@@ -193,11 +213,28 @@ def _guess_gaps(rows: pl.DataFrame, target: str, ids: list[str], grid: Grid, lin
         evidence = f"{absent:,} rows are absent" if absent else "for steps without rows"
         if "aggregate" in lines and lines["aggregate"].usable:
             lines["missing"] = Guess("zero", "a step without transactions")
+        elif (
+            not grid.timezone
+            and not {"timezone", "aggregate"} & lines.keys()
+            and _skips_spring_hours(cells[time], grid)
+        ):
+            lines["timezone"] = Guess(
+                "America/New_York",
+                "an hour is absent in spring",
+                "Did the clocks go forward, and in which zone?",
+                False,
+            )
         elif grid.tick == "second" and rows[target].is_between(0, 1).sum() < rows.height / 100:
             lines["missing"] = Guess("unknown", f"{evidence}, and the target is hardly ever near zero")
         else:
             likely = "unknown" if (rows[target] == 0).any() else "zero"
             lines["missing"] = Guess(likely, evidence, 'Does an absent row mean "zero" or "unknown"?', usable=False)
+
+
+def _skips_spring_hours(steps: pl.Series, grid: Grid) -> bool:
+    ordered = steps.unique().sort()
+    before = grid.times(ordered.filter(ordered.diff(-1) < -1)).cast(pl.Datetime)
+    return len(before) > 0 and ((before.dt.month() == 3) & (before.dt.weekday() == 7) & (before.dt.hour() < 3)).all()
 
 
 def _horizon(grid: Grid, future: int) -> Guess:
@@ -220,7 +257,7 @@ def _values(lines: Lines) -> dict[str, Any]:
 
 
 def _columns(lines: Lines) -> config.Columns:
-    keys = ("time", "hour", "time_format", "frequency", "aggregate", "timezone")
+    keys = ("time", "hour", "time_format", "frequency", "aggregate", "timezone", "stamps")
     return validate(
         config.Columns, {key: value for key, value in _values(lines).items() if key in keys} | {"target": "\0"}
     )

@@ -10,7 +10,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny, and servers share t
 
 import pytest
 from filelock import FileLock
-from mqrnn.flows.servers import prefect_server
+from mqrnn.flows import servers
 from projects import command
 from samples import CONFIG, QUICK, SHOP, small_shop, write_project
 
@@ -50,7 +50,10 @@ def trained(tmp_path_factory):
             asks = "horizon = 5\ntotals = [2, 5]\nrollups = ['brand', []]"
             scenario = '[scenarios]\ncheaper = "update future set price = 0.9 * price"'
             config = write_project(folder, config=CONFIG.replace("horizon = 5", asks) + scenario)
-            result = command("run", config, cwd=root)
+            unconfigured = {
+                name: value for name, value in os.environ.items() if name not in ("PREFECT_API_URL", "PREFECT_HOME")
+            }
+            result = command("run", config, cwd=root, env=unconfigured)
             assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
     return folder / "forecast.toml"
 
@@ -65,10 +68,13 @@ def project(trained, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def pipeline(trained, tmp_path_factory):
+def pipeline(tmp_path_factory):
     """The flows, on a server that stays up."""
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
-    with prefect_server(read_project(write_project(tmp_path_factory.mktemp("server"))), scheduling=True) as wait:
+    servers.PREFECT_PORT = 0  # each test process has a server of its own
+    with servers.prefect_server(
+        read_project(write_project(tmp_path_factory.mktemp("server"))), scheduling=True
+    ) as wait:
         from mqrnn.flows import pipeline
         from mqrnn.flows.launch import flush_prefect
 

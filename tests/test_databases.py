@@ -17,8 +17,6 @@ from mqrnn.extraction import load_dataset
 from mqrnn.mirror import mirror
 from mqrnn.validation import read_project
 
-pytestmark = pytest.mark.xdist_group("postgres")
-
 
 @pytest.fixture(params=["duckdb", "postgres"])
 def target(request, tmp_path, monkeypatch):

@@ -18,7 +18,6 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.xdist_group("server")
 def test_the_recipes_give_rows_that_make_sense(pipeline, tmp_path):
     text = CONFIG.replace("horizon = 5", "horizon = 7\ntotals = [7]")
     config = write_project(tmp_path, until_day(small_shop(), LAST - timedelta(6), 7), text)
@@ -37,7 +36,6 @@ def test_the_recipes_give_rows_that_make_sense(pipeline, tmp_path):
     assert (by_horizon.height, changes.height, (changes["change"] != 0).all()) == (14, 12, True)
 
 
-@pytest.mark.xdist_group("server")
 @pytest.mark.parametrize(
     ("example", "queries"), [(0, slice(0, 1)), (1, slice(1, 3))], ids=["Amazon Forecast", "Nixtla"]
 )

@@ -5,11 +5,9 @@ import subprocess
 import sys
 
 import faults
-import pytest
 from projects import aliases, ask
 from samples import CONFIG, small_shop, write_project
 
-pytestmark = pytest.mark.xdist_group("server")
 STATE = "select count(*), count(distinct run_id), max(model_version), (select count(*) from runs) from latest_forecasts"
 STAGES = [  # where the process dies, and whether its results are out by then
     ("mqrnn.dataset.fill", 1, False),

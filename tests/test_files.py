@@ -8,6 +8,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 from samples import small_shop, table
 
 from mqrnn.cli import main
@@ -145,6 +146,7 @@ def test_times_survive_any_spelling_or_are_refused(seed):
         (["2020-W53", "2024-W05"], [date(2020, 12, 28), date(2024, 1, 29)]),
         (["2024Q1", "2024Q4"], [date(2024, 1, 1), date(2024, 10, 1)]),
         (["Q2 2024", "Q3 2024"], [date(2024, 4, 1), date(2024, 7, 1)]),
+        ([202405, 202413], [date(2024, 1, 29), date(2024, 3, 25)]),
         ([2023, 2024], [date(2023, 1, 1), date(2024, 1, 1)]),
         (["2024-01-31 23:00", "2024-01-31 24:00"], [datetime(2024, 1, 31, 23), datetime(2024, 2, 1)]),
     ],
@@ -202,6 +204,31 @@ def test_init_offers_nothing_as_known_without_future_rows_and_asks_what_absent_r
     assert start(tmp_path, None, capsys, edits=["missing"])[1]["series"] == 12
 
 
+@pytest.mark.parametrize(("part", "every"), [("Month", "1mo"), ("Week", "1w")])
+def test_init_joins_a_date_that_has_several_columns(tmp_path, capsys, part, every):
+    rows, day = table({"a": range(70), "b": range(70)}, every=every), pl.col("ts").dt
+    parts = (
+        {"Year": day.year(), "Month": day.month()} if part == "Month" else {"Year": day.iso_year(), "Week": day.week()}
+    )
+    rows.select("id", "y", **parts).write_csv(tmp_path / "plan.csv")
+    found = start(tmp_path, tmp_path / "plan.csv", capsys)[1]
+    assert (found["series"], found["frequency"], found["last"]) == (2, every, str(rows["ts"].max()))
+
+
+def test_a_label_that_is_merged_over_rows_is_in_each(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "rows.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([CLEAN.columns, *CLEAN.cast({"ts": pl.String}).rows()]):
+            sheet.write_row(number + 2, 1, row)
+        sheet.merge_range(3, 1, 42, 1, "007")
+    assert read(tmp_path, None, name="rows.xlsx").equals(CLEAN)
+
+
+def test_zeros_that_stand_for_the_future_are_pointed_out(tmp_path, caplog):
+    read(tmp_path, CLEAN.with_columns(pl.col("y") * (pl.col("ts") < date(2024, 2, 5))).write_csv())
+    assert "Every target from 2024-02-05 on is 0" in caplog.text
+
+
 def test_init_adds_up_transactions(tmp_path, capsys):
     random = np.random.default_rng(0)
     times = [datetime(2024, 1, 1) + timedelta(seconds=int(each)) for each in random.integers(0, 30 * 86_400, 3000)]
@@ -242,13 +269,16 @@ def test_public_files_reach_their_results(tmp_path, capsys, user_files, name, op
 
 def test_check_names_what_is_odd(tmp_path, capsys):
     noise = np.random.default_rng(0).normal(50, 5, 100)
-    rows = table({"fine": noise, "dead": noise[:40], "short": (noise[:2], 98)}).with_columns(revenue=3 * pl.col("y"))
+    rows = table({"fine": noise, "dead": noise[:40], "short": (noise[:2], 98), "Total": noise}).with_columns(
+        revenue=3 * pl.col("y")
+    )
     rows.filter(pl.col("ts") != date(2024, 1, 9)).write_parquet(tmp_path / "rows.parquet")
     keys = 'source = "rows.parquet"\nknown = "revenue"\nmissing = "unknown"'
     (tmp_path / "forecast.toml").write_text(CONFIG.replace("horizon = 1", "horizon = 5") + keys)
     notes = " ".join(start(tmp_path, None, capsys)[1]["notes"])
     for note in (
-        "2 series have absent rows",
+        "3 series have absent rows",
+        "'Total' is read as a series",
         "id='dead'",
         "id='short'",
         "'revenue' moves with the target",

@@ -23,7 +23,6 @@ from mqrnn.cli import main
 from mqrnn.errors import LateDataError
 from mqrnn.views import VIEWS
 
-pytestmark = pytest.mark.xdist_group("server")
 # Seasonal naive is exact on a series that repeats, and a barely trained network is not.
 REPEATING = small_shop().with_columns(units=pl.col("units") * 0 + pl.col("date").dt.weekday() ** 2 / 3)
 

@@ -146,7 +146,7 @@ def test_a_csv_from_windows_with_a_late_decimal_reads_whole(tmp_path):
         ),
         ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02\na,2024-01-03,1,1\n", "but 2 in the row 'a,2024-01-02'"),
         ("id,ts,y,x\na,2024-01-01,1,2 kg\na,2024-01-02,1,3 kg\n", "'x' holds numbers, but also '2 kg'"),
-        ("id;ts;y;x\na;2024-01-01;1.234;1\na;2024-01-02;950;1\n", 'set decimal = "." or decimal = ","'),
+        ("id;ts;y;x\na;2024-01-01;1.234;1\na;2024-01-02;950;1\n", 'set decimal = "," or decimal = "."'),
         ("id,ts,y,x\na,2024-01-01,1,1\na,2024-01-02,1,2\na,2024-01-03,1,tbd\n", "'x' holds numbers, but also 'tbd'"),
     ],
 )

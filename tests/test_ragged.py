@@ -40,6 +40,11 @@ def test_a_live_run_is_refused_when_most_series_lack_future_rows(model, shop, da
         model.forecast(shop.filter(pl.col("date") <= LAST + timedelta(days)))
 
 
+def test_a_recoded_known_category_is_pointed_out(model, shop, caplog):
+    model.forecast(shop.with_columns(pl.col("promo").replace_strict({True: "Yes", False: "No"})))
+    assert "100% of the future rows have a value of 'promo' that training never saw" in caplog.text
+
+
 def test_a_day_that_is_always_absent_is_not_a_lack_of_inputs(shop):
     closed = shop.filter(pl.col("date").dt.weekday() != 5)
     forecast = mqrnn.fit(closed, **SHOP, **QUICK, missing="unknown").forecast(closed)

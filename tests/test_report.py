@@ -10,7 +10,6 @@ from samples import CONFIG, small_shop, write_project
 HOSTILE = "<script>document.title = 'hacked'</script> $x^$"
 
 
-@pytest.mark.xdist_group("server")
 def test_the_report_works_offline_and_keeps_a_series_name_as_text(pipeline, project):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")

@@ -1,6 +1,7 @@
 """Shards, the history that a forecast reads, and work that is spread over processes."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -83,7 +84,6 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.mark.xdist_group("server")
 def test_two_ranks_train_one_model_through_the_command(pipeline, project):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
     subprocess.run([*launch, "--master-port", str(free_port()), "-m", "mqrnn", "run", project], check=True, timeout=300)
@@ -109,22 +109,27 @@ def cluster(tmp_path_factory, monkeypatch):
     # Without this file a Ray head asks the clouds' metadata addresses where it runs, even with its statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps Ray on loopback, on any system
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     start = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}", "--num-cpus=1"]
     options = ["--include-dashboard=false", "--disable-usage-stats", "--object-store-memory=100000000"]
     with (home / "log").open("w") as log:
         head = psutil.Popen(
-            [*start, *options], env=os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1"}, stdout=log
+            [*start, *options],
+            env=os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1", "PYTHONPATH": str(Path(__file__).parent)},
+            stdout=log,
+            stderr=log,
         )
     try:
         until(lambda: "--block" in (home / "log").read_text() or head.poll() is not None)
+        assert head.poll() is None, (home / "log").read_text()
         yield f"127.0.0.1:{port}"
     finally:
-        for process in [*head.children(recursive=True), head]:
+        for process in [*head.children(recursive=True), head] if head.poll() is None else []:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
 
-@pytest.mark.xdist_group("server")
 def test_forecasts_on_ray_equal_those_of_one_process_even_when_a_worker_is_killed(
     pipeline, project, cluster, monkeypatch
 ):

@@ -87,6 +87,15 @@ def test_local_stamps_keep_every_hour_through_a_change_of_clocks(month, style):
     assert found == dict(zip(starts.dt.epoch("s"), range(len(starts)), strict=True))
 
 
+@pytest.mark.parametrize("day", [date(2024, 3, 31), date(2024, 10, 27)], ids=str)
+def test_numbered_hours_are_read_rightly_at_noon_on_the_day_that_the_clocks_change(day):
+    frame = pl.DataFrame(
+        {"ts": [day - timedelta(1)] * 24 + [day] * 12, "he": [*range(1, 25), *range(1, 13)], "y": range(36)}
+    )
+    found = targets(frame, timezone="Europe/Madrid", stamps="end", hour="he")
+    assert (set(np.diff(list(found))), list(found.values())) == ({3600}, list(range(36)))
+
+
 def test_a_time_that_the_clocks_skip_is_refused():
     with pytest.raises(mqrnn.InputError, match="2024-03-31 02:00:00, which the clocks of Europe/Berlin skip"):
         targets(table({"a": range(9)}, datetime(2024, 3, 31), "1h"), timezone="Europe/Berlin")
