@@ -1,6 +1,6 @@
 """`mqrnn run` on generated, unsorted Parquet of two shapes, each at a tenth of its size and in full.
 
-It prints when each stage ended, and the peak memory of all the command's processes, mapped files aside.
+It prints each stage's CPU seconds, and the peak memory of all the command's processes, mapped files aside.
 Training is cut short, since its length is bounded whatever the size. Linux only.
 """
 
@@ -73,7 +73,7 @@ def measure(shape: str, series: int, totals: bool) -> None:
         run = psutil.Popen(
             [sys.executable, "-m", "mqrnn", "run", f"{folder}/forecast.toml"], stderr=subprocess.PIPE, text=True
         )
-        peak, marks, stages = [0], [time.monotonic()], []
+        peak, marks, stages = [0], [0.0], []
 
         def watch() -> None:
             while run.returncode is None:
@@ -82,9 +82,10 @@ def measure(shape: str, series: int, totals: bool) -> None:
 
         threading.Thread(target=watch, daemon=True).start()
         for line in run.stderr:
-            print(f"{time.monotonic() - marks[0]:6.0f} s {peak[0] / 2**30:.2f} GiB  {line}", end="", file=sys.stderr)
+            seconds = sum(run.cpu_times()[:2])
+            print(f"{seconds:6.0f} s {peak[0] / 2**30:.2f} GiB  {line}", end="", file=sys.stderr)
             if name := next((name for start, name in STAGES.items() if line.startswith(start)), None):
-                marks.append(time.monotonic())
+                marks.append(seconds)
                 stages.append(f"{name} {marks[-1] - marks[-2]:.0f} s")
         if run.wait():
             raise SystemExit("the run failed")

@@ -23,12 +23,14 @@ COLD_SHARE, YOUNG_SHARE, UNFAMILIAR_SHARE = 0.04, 0.3, 0.1
 
 
 class Forks:
-    """Batches of windows around observed targets. With `newer_than`, a good part of them are about later steps."""
+    """Batches of windows around observed targets. With `newer_than`, later steps get a share of their own."""
 
-    def __init__(self, panel: Panel, plan: Plan, prior: Prior, newer_than: int | None = None) -> None:
+    def __init__(
+        self, panel: Panel, plan: Plan, prior: Prior, newer_than: int | None = None, share: float = NEWER_SHARE
+    ) -> None:
         self.panel, self.plan, self.prior, self.device = panel, plan, prior, panel.target.device
         self.odds = (panel.census.deviation.nan_to_num(0) / prior.unit + 0.05) ** SIZE_POWER
-        shares = {-1: 1.0} if newer_than is None else {-1: 1 - NEWER_SHARE} | {max(newer_than, 0): NEWER_SHARE}
+        shares = {-1: 1.0} if newer_than is None else {-1: 1 - share, max(newer_than, 0): share}
         self.sampler = Sampler(panel, self.odds, shares)
         # Where inputs are reissued, each origin has a past and a future of its own, and so a window of its own.
         self.forks = 1 if panel.versions else max(1, min(WINDOW_FORKS, panel.typical_length() // (3 * plan.stride)))

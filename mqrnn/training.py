@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mqrnn import ranks
 from mqrnn.calibration import no_calibration
-from mqrnn.forks import Forks
+from mqrnn.forks import NEWER_SHARE, Forks
 from mqrnn.holdout import Holdout
 from mqrnn.network import Network
 from mqrnn.panel import Panel
@@ -90,7 +90,9 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
 def refit(trained: Trained, panel: Panel, newer_than: int, effort: Effort) -> Trained:
     """Go on from a model's weights, with a panel that runs past the step that it was trained through."""
     with torch.random.fork_rng([panel.target.device] if panel.target.is_cuda else []):
-        forks = Forks(panel, trained.network.plan, trained.prior, newer_than)
+        # A day or two of new data would be learnt by heart if it had the full share.
+        newer = 1 - float(panel.until(newer_than).census.count.sum() / panel.census.count.sum())
+        forks = Forks(panel, trained.network.plan, trained.prior, newer_than, min(NEWER_SHARE, 3 * newer))
         more = _finish(
             trained, forks, replace(effort, seed=effort.seed + newer_than), max(1, round(REFIT_SHARE * trained.steps))
         )
