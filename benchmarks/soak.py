@@ -6,6 +6,7 @@ A read is torn if it fails, or is not one whole run.
 A run is lost if it was ever seen or listed, and is not whole at the end.
 """
 
+import os
 import random
 import sys
 import tempfile
@@ -27,6 +28,7 @@ READ = "select count(*), count(distinct run_id), any_value(run_id) from latest_f
 
 
 def main(kills: int, folder: Path) -> None:
+    os.environ |= {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "MLFLOW_LOGGING_LEVEL": "ERROR"}
     config = write_project(folder, config=CONFIG.replace("steps = 60", "steps = 40"))
     stop, seen, reads, torn, dice = threading.Event(), set(), [0], [], random.Random(0)
 
