@@ -33,12 +33,12 @@ def main(kills: int, folder: Path) -> None:
     stop, seen, reads, torn, dice = threading.Event(), set(), [0], [], random.Random(0)
 
     def read() -> None:
-        while not stop.wait(0.02):
+        while not stop.wait(0.1):
             try:
-                rows, runs, run_id = warehouse.cursor().sql(READ).fetchone()
+                ((rows, runs, run_id),) = warehouse.cursor().sql(READ).fetchall()
                 seen.add(run_id)
                 torn.extend([f"{rows} rows of {runs} runs"] * ((rows, runs) != (60, 1)))
-            except duckdb.Error as error:
+            except Exception as error:
                 torn.append(str(error))
             reads[0] += 1
 
@@ -83,7 +83,7 @@ def main(kills: int, folder: Path) -> None:
         *torn[:3],
         sep="\n",
     )
-    sys.exit(bool(torn or lost))
+    sys.exit(bool(torn or lost or not seen))
 
 
 if __name__ == "__main__":

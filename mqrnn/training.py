@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 
 import torch
 from torch import Tensor
@@ -65,7 +66,7 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
 
         limit = effort.steps or (work // MEMBERS if effort.seconds is None else None)
         search = _search(network, holdout, effort, limit and max(1, round(limit * (1 - LAST_SHARE))))
-        notes, best = search.notes, search.best
+        notes, best, searched = search.notes, search.best, monotonic()
         steps = notes.checks[_best(notes.checks)][0]
         torch.manual_seed(effort.seed + 1)
         calibration = holdout.calibration(holdout.predict(best)) if effort.calibrate else start.calibration
@@ -75,7 +76,7 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
 
         work -= members * notes.steps
         if effort.seconds is not None:
-            effort = replace(effort, seconds=ranks.agree(effort.seconds - notes.seconds))
+            effort = replace(effort, seconds=ranks.agree(effort.seconds - notes.seconds - (monotonic() - searched)))
             work = ranks.agree(int(0.9 * (effort.seconds or 0) / notes.seconds * members * notes.steps))
         total = effort.steps or round(steps / (1 - LAST_SHARE))
         # Where training is short, the work that is left pays for a new ensemble that sees all the data throughout.

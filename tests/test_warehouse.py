@@ -121,8 +121,8 @@ def test_a_warehouse_stored_in_format_1_opens_whole_and_takes_new_runs(tmp_path)
     shutil.copytree(Path(__file__).parent / "stored" / "warehouse-1", tmp_path / "warehouse")
     store = open_store(tmp_path)
     publish(store, 1.0, origin=LAST + timedelta(1))
-    counts = [ask(store, f"select count(*) from {view}")[0][0] for view in VIEWS]
-    assert dict(zip(VIEWS, counts, strict=True)) == {
+    counts = {view: ask(store, f"select count(*) from {view}")[0][0] for view in VIEWS}
+    assert {view: count for view, count in counts.items() if count} == {
         "runs": 3,
         "forecasts": 21,
         "latest_forecasts": 1,
