@@ -1,11 +1,10 @@
 """Forecasts a dataset's shards as tasks on a Ray cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from prefect.utilities.annotations import opaque
 
 from mqrnn.config import Project
 from mqrnn.errors import InputError, ServiceError
@@ -19,8 +18,9 @@ def mapper(project: Project) -> Mapper:
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def forecast_shard(job: Job, number: int) -> Output:
-    return predict_shard(job, number)
+def forecast_shard(work: Callable[[int], Output], number: int) -> Output:
+    """The job comes inside a function, where Prefect does not search it for futures."""
+    return work(number)
 
 
 def _on_ray(address: str, job: Job) -> Iterator[Output]:
@@ -33,7 +33,7 @@ def _on_ray(address: str, job: Job) -> Iterator[Output]:
         with RayTaskRunner(address, {"log_to_driver": False, "logging_level": "ERROR"}) as runner:
             futures = []
             for number in range(len(job.data.shards)):
-                futures.append(runner.submit(forecast_shard, {"job": opaque(job), "number": number}))
+                futures.append(runner.submit(forecast_shard, {"work": partial(predict_shard, job), "number": number}))
                 if len(futures) == IN_FLIGHT:
                     yield futures.pop(0).result()
             while futures:

@@ -74,7 +74,7 @@ def test_a_variant_reads_as_the_clean_file(tmp_path, name, query):
 
 def test_rows_that_are_left_out_are_announced(tmp_path, caplog):
     read(tmp_path, VARIANTS["a total and a note"])
-    assert "'Total'" in caplog.text
+    assert "'Total 49382'" in caplog.text
     assert "Source: the till" in caplog.text
 
 

@@ -120,16 +120,26 @@ def test_another_projects_run_is_refused(store):
 def test_a_warehouse_stored_in_format_1_opens_whole_and_takes_new_runs(tmp_path):
     shutil.copytree(Path(__file__).parent / "stored" / "warehouse-1", tmp_path / "warehouse")
     store = open_store(tmp_path)
-    publish(store, 1.0, origin=LAST + timedelta(1))
+    store[0].follow_move()
     counts = {view: ask(store, f"select count(*) from {view}")[0][0] for view in VIEWS}
     assert {view: count for view, count in counts.items() if count} == {
-        "runs": 3,
-        "forecasts": 21,
-        "latest_forecasts": 1,
-        "forecast_quantiles": 63,
-        "backtest_forecasts": 20,
+        "backtest_forecasts": 300,
         "backtest_metrics": 30,
+        "backtest_rollups": 105,
+        "backtest_segments": 13,
+        "backtest_totals": 120,
+        "forecast_effects": 120,
+        "forecast_quantiles": 180,
+        "forecast_rollups": 21,
+        "forecast_scenarios": 60,
+        "forecast_totals": 24,
+        "forecasts": 60,
+        "input_importance": 6,
+        "latest_forecasts": 60,
+        "runs": 2,
     }
+    publish(store, 1.0, origin=LAST + timedelta(1))
+    assert ask(store, "select count(*) from forecasts") == [(61,)]
 
 
 def test_a_macro_gives_any_level_between_the_stored_ones(store):
