@@ -4,11 +4,12 @@ import logging
 import shlex
 import shutil
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
-from mqrnn import shop
+from mqrnn import shop, towns
 from mqrnn.config import Project
 from mqrnn.display import render
 from mqrnn.errors import InputError
@@ -58,6 +59,24 @@ select store, item, category, date, units, price, promo, on_shelf
 from sales
 join items using (item)
 """
+WEATHER_CONFIG = f"""\
+# A second sample: synthetic load, and a weather forecast that is issued again every day.
+name = "load"
+
+[data]
+source = "load.parquet"
+reissued = "weather.parquet"  # each origin sees the temperatures that had been forecast by then
+id = "town"
+time = "date"
+target = "load"
+known = ["temperature"]
+
+[forecast]
+horizon = {towns.HORIZON}
+
+[model]
+budget = "30s"
+"""
 KEY = ["store", "item", "date"]
 
 log = logging.getLogger(__name__)
@@ -74,9 +93,18 @@ def write_project(folder: Path) -> Project:
         rows.drop("category", "true_mean").write_parquet(folder / "sales.parquet")
         rows.select("item", "category").unique(maintain_order=True).write_csv(folder / "items.csv")
         (folder / "features.sql").write_text(QUERY, encoding="utf-8")
+        _write_weather(folder / "weather")
         config.write_text(CONFIG, encoding="utf-8")
     log.info("A synthetic shop, with promotions, holidays, stock-outs and launches, is in %s", folder)
     return read_project(config)
+
+
+def _write_weather(folder: Path) -> None:
+    (rows, versions), today = towns.generate_towns(), towns.FIRST_DAY + timedelta(towns.DAYS - towns.HORIZON - 1)
+    folder.mkdir()
+    rows.filter(pl.col("date") <= today).drop("temperature").write_parquet(folder / "load.parquet")
+    versions.filter(pl.col("available_at") <= today).write_parquet(folder / "weather.parquet")
+    (folder / "forecast.toml").write_text(WEATHER_CONFIG, encoding="utf-8")
 
 
 def losses(project: Project) -> pl.DataFrame:
@@ -137,5 +165,6 @@ Next:
   Open the report, {max(warehouse.reports.glob("*.html"))}
   {command} explain {config} store=Centre item=chocolate-1
   {command} sql {config} "select item, sum(mean) as units from latest_forecasts group by item"
+  {command} run {shlex.quote(str(folder / "weather" / "forecast.toml"))}    # inputs as they were known
   {command} serve {config}
   {command} init YOUR_FILE"""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from projects import ask
 
 from mqrnn import InputError, demo, shop
 from mqrnn.extraction import load_dataset
@@ -27,6 +28,17 @@ def test_the_demo_project_has_promotions_stock_outs_and_launches(tmp_path):
     assert shard.series["first"].n_unique() > 1
     assert shard.rows.filter(pl.col("step") <= data.last)["target"].null_count() > 0
     assert shard.rows["input:promo"].n_unique() == 2
+
+
+def test_the_weather_sample_forecasts_from_its_reissued_input_alone(pipeline, tmp_path):
+    config = demo.write_project(tmp_path).folder / "weather" / "forecast.toml"
+    config.write_text(config.read_text().replace('budget = "30s"', "steps = 60\nmembers = 1\nwidth = 16"))
+    pipeline.run(config)
+    pipeline.forecast(config)
+    first, again = ask(config, "from stored.forecasts order by run_id, town, ts").partition_by("run_id")
+    assert (first.height, set(first["status"])) == (20 * 7, {"ok"})
+    np.testing.assert_allclose(again["p50"], first["p50"], rtol=1e-5)
+    assert ask(config, "select importance from input_importance").item() > 0.5
 
 
 def test_the_demo_overwrites_nothing_of_the_users(tmp_path):
