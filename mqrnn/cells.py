@@ -77,20 +77,20 @@ class Cells:
                 shown = ", ".join(repr(text[:30]) for _, text in margin[:3]) + ", …" * (len(margin) > 3)
                 log.warning("%s: %d row(s) of notes or totals are not read: %s", self.file, len(margin), shown)
 
-    def create_view(self, columns: Columns | None, decimal: str | None, query: str | None) -> None:
+    def create_view(self, columns: Columns, decimal: str | None, query: str | None) -> None:
         """The typed view under the source's name. Without a query, the time stays text for `read_stamps`."""
-        text = [*columns.id, *columns.times] if columns else []
+        text = [*columns.id, *columns.times]
         decimal = decimal or self.find_decimal([name for name in self.names if name not in text])
         typed = []
         for name in self.names:
-            if columns and name in columns.id:  # 1.10 and 1.1 are two items, and NA is a country
+            if name in columns.id:  # 1.10 and 1.1 are two items, and NA is a country
                 odd = f"select 1 from {self.table} where not regexp_matches({quote(name)}, {literal(INTEGER)}) limit 1"
                 typed.append(quote(name) + "::bigint" * fetch(self.connection, odd).is_empty())
-            elif name in text and columns:
+            elif name in text:
                 mended = query is None or "strptime" in query.lower() or name != columns.time
                 typed.append(quote(name) if mended else self._time(name, columns.time_format))
             else:
-                numeric = columns is not None and name in (*columns.known, *columns.past, columns.target)
+                numeric = name in (*columns.known, *columns.past, columns.target)
                 typed.append(self._typed(name, decimal, numeric and name not in (query or "")))
         selected = ", ".join(f"{sql} as {quote(name)}" for sql, name in zip(typed, self.names, strict=True))
         self.connection.execute(f"create or replace view {quote(self.name)} as select {selected} from {self.table}")

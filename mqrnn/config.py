@@ -70,6 +70,11 @@ class Columns(Section):
         return [self.time, *filter(None, [self.hour])]
 
     @property
+    def attributes(self) -> list[str]:
+        """The id and static columns, once each."""
+        return list(dict.fromkeys(self.id + self.static))
+
+    @property
     def covariates(self) -> list[str]:
         return [*self.known, *self.past, *self.static]
 

@@ -175,7 +175,7 @@ def build_dataset(
         since=min(firsts) if since is None else since,
         last=last,
         counts={**counts, "target_sum": total},
-        schema=shard.attributes(list(dict.fromkeys(columns.id + columns.static))).schema,
+        schema=shard.attributes(columns.attributes).schema,
         categories=[name for name in columns.covariates if types[slot(name)] == pl.String],
         reissued=None if versions is None else read_reissued(versions, timeline),
         scratch=scratch,

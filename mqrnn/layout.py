@@ -27,7 +27,7 @@ def summarise_earlier(shard: Shard, since: int) -> pl.DataFrame:
     later = shard.rows.filter("present", pl.col("step") >= since)["series"].unique()
     return pl.DataFrame(
         [
-            *(column.gather(series) for column in shard.attributes(list(dict.fromkeys(columns.id + columns.static)))),
+            *(column.gather(series) for column in shard.attributes(columns.attributes)),
             *(shard.at(shard.rows[ours], series, since - 1, carry=True).alias(name) for ours, name in names.items()),
             ~pl.Series(ENDED, series).is_in(later.implode()),
         ]

@@ -1,6 +1,5 @@
 """Copies the warehouse's views into real tables of the user's DuckDB file or PostgreSQL, in one transaction."""
 
-import logging
 import time
 
 import duckdb
@@ -25,8 +24,6 @@ REPLACES = {
 POSTGRES_TYPES = {"DOUBLE": "double precision", "FLOAT": "real", "TINYINT": "smallint", "UTINYINT": "smallint"}
 POSTGRES_TYPES |= {"USMALLINT": "integer", "UINTEGER": "bigint", "UBIGINT": "bigint", "BLOB": "bytea"}
 POSTGRES_NAME_BYTES = 63
-
-log = logging.getLogger(__name__)
 
 
 def mirror(warehouse: Warehouse) -> int:

@@ -141,6 +141,6 @@ def _score(
         "abs_actual": ours.select(pl.col("actual").abs()),
     }
     totals = pl.DataFrame({name: np.nansum(cells.to_numpy().reshape(-1, horizon), 1) for name, cells in sums.items()})
-    names = list(dict.fromkeys(shard.columns.id + shard.columns.static))
+    names = shard.columns.attributes
     attributes = [column.gather(series).alias(f"by:{column.name}") for column in shard.attributes(names)]
     return {"scored": pl.concat([ours, naive]), "losses": totals.with_columns(attributes)}

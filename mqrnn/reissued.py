@@ -50,7 +50,7 @@ def read_reissued(table: pl.DataFrame, timeline: Timeline) -> Reissued:
     if table[AVAILABLE].null_count():
         raise InputError(f"{AVAILABLE!r} is empty in {table[AVAILABLE].null_count():,} row(s) of the reissued table")
     check_filled(table, columns)
-    keys = table[[name for name in dict.fromkeys(columns.id + columns.static) if name in table]].cast(pl.String)
+    keys = table[[name for name in columns.attributes if name in table]].cast(pl.String)
     ids = keys.unique().sort(keys.columns) if keys.width else keys
     instants = read_times(table[AVAILABLE], columns.time_format)
     rows = pl.DataFrame(
