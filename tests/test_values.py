@@ -14,6 +14,7 @@ import mqrnn
 from mqrnn.backtest import run_backtest
 from mqrnn.config import Backtest
 from mqrnn.dataset import build_dataset
+from mqrnn.promotion import against_twin
 from mqrnn.validation import split_keywords
 
 
@@ -83,6 +84,14 @@ def test_an_infinite_input_is_refused_by_row(shop, column):
         mqrnn.InputError, match=rf"'{column}' has inf in the row with store=1, item=item 0, date=2024-01-04"
     ):
         mqrnn.fit(frame, **SHOP, **QUICK)
+
+
+@pytest.mark.parametrize(("bias", "reason"), [(30.0, "intervals from those of its backtest"), (np.nan, "not finite")])
+def test_final_weights_that_stray_from_their_backtest_twin_are_refused(model, shop, bias, reason):
+    data, broken = build_dataset(shop, model.columns), copy.deepcopy(model)
+    assert against_twin(broken, model, data) is None
+    broken.trained.network.local_mlp.output.bias[..., 0] = bias
+    assert reason in against_twin(broken, model, data)
 
 
 def test_a_non_finite_prediction_stops_the_forecast(model, shop):
