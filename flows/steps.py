@@ -77,7 +77,7 @@ def load_data_for(project: Project, version: Version, origin: str | None = None,
     if origin is not None:
         step = model.grid.step(origin) - model.columns.delay
     elif at is not None:
-        step = int(model.grid.running(pl.Series([at]))[0]) - 1 - model.columns.delay
+        step = model.grid.last_ended(at) - model.columns.delay
     same = all(getattr(model.columns, key) == getattr(project.data, key) for key in ("missing", "active", "aggregate"))
     request = Request(
         model.grid, origin, at, at is not None, version.earlier if same and step >= model.trained_through else None
@@ -115,6 +115,7 @@ def forecast(project: Project, data: Dataset, version: Version, origin: int, exp
     counts = rows.group_by("status").len().sort("len", descending=True).collect().rows()
     summary = ", ".join(f"{count:,} {status}" for status, count in counts)
     log.info("Forecast from %s with version %d; rows: %s", run.origin, version.number, summary)
+    run.lead_steps, run.horizon_steps = model.task.lead, model.task.horizon
     return replace(run, model_version=version.number, in_sample=origin < model.trained_through)
 
 

@@ -22,7 +22,7 @@ from mqrnn.files import Scratch
 from mqrnn.grid import Grid
 from mqrnn.layout import ENDED, Earlier, lay_out
 from mqrnn.reissued import Reissued, read_reissued
-from mqrnn.shards import Shard, StoredShard, fill, join_shards, slot
+from mqrnn.shards import Shard, StoredShard, fill, join_shards, places, slot
 from mqrnn.timeline import Timeline
 
 Time = str | date | datetime
@@ -76,8 +76,7 @@ class Dataset:
 
         def numbers(shard: Shard) -> pl.Series:
             wanted = ids.select(pl.col(name).cast(dtype) for name, dtype in shard.ids.schema.items())
-            found = shard.ids.with_row_index("horizon").join(wanted, on=self.columns.id, how="semi")
-            return found["horizon"].cast(pl.Int64).sort()
+            return places(wanted, shard.ids).drop_nulls().unique().sort()
 
         if not self.columns.id:
             return self.shards[0].load()
@@ -195,7 +194,7 @@ def _survey(tables: list[pl.LazyFrame], columns: Columns, request: Request) -> T
 def _last_step(counts: pl.DataFrame, timeline: Timeline, request: Request) -> int:
     """The newest step that counts, given how many rows have a target at each."""
     columns, grid, step = timeline.columns, timeline.grid, pl.col("step")
-    due = None if request.slot is None else int(grid.running(pl.Series([request.slot]))[0]) - 1 - columns.delay
+    due = None if request.slot is None else grid.last_ended(request.slot) - columns.delay
     counts = counts.filter(step < (timeline.whole.stop if due is None else min(timeline.whole.stop, due + 1)))
     if counts.is_empty():
         raise InputError(f"the target column {columns.target!r} has no values" + (f" by {request.slot}" if due else ""))

@@ -95,6 +95,9 @@ class Grid:
         time = self.time(step)
         return time.date() if isinstance(time, datetime) else time
 
+    def last_ended(self, instant: datetime) -> int:
+        return int(self.running(pl.Series([instant]))[0]) - 1
+
     def running(self, instants: pl.Series) -> pl.Series:
         """The step that is under way at each instant. All earlier ones are whole."""
         if getattr(instants.dtype, "time_zone", None):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from mqrnn.checks import check_filled, check_repeats, check_static, read_columns
-from mqrnn.shards import Shard, slot
+from mqrnn.shards import Shard, places, slot
 from mqrnn.timeline import Timeline
 
 # In the rows that stand for earlier history: whether the series had ended by then.
@@ -87,8 +87,7 @@ def _number_series(frame: pl.DataFrame, names: list[str]) -> tuple[pl.DataFrame,
     starts = frame.select(pl.any_horizontal(pl.col(names).ne_missing(pl.col(names).shift()))).to_series()
     keys = frame[names].filter(starts)
     ids = keys.unique().sort(names)
-    numbers = keys.join(ids.with_row_index(ENDED), on=names, how="left", maintain_order="left")[ENDED]
-    return ids, numbers.cast(pl.Int64).gather(starts.cum_sum() - 1)
+    return ids, places(keys, ids).gather(starts.cum_sum() - 1)
 
 
 def _combine(rows: pl.DataFrame, how: str) -> pl.DataFrame:

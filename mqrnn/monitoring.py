@@ -43,20 +43,20 @@ def score_forecasts(warehouse: Warehouse, data: Dataset) -> dict[str, Table]:
         """)
         connection.execute(f"create temporary view metrics as\n{statement('backtest_metrics')}")
         scores = fetch(connection, statement("forecast_accuracy"))
-    steps = grid.containing(scores["origin"]) + warehouse.project.forecast.lead + scores["horizon"]
+    steps = grid.containing(scores["origin"]) + scores["lead_steps"] + scores["horizon"]
     return {"actuals": actuals, "forecast_accuracy": Table([scores.with_columns(ts=grid.times(steps))])}
 
 
 def _first_unscored(warehouse: Warehouse, data: Dataset) -> int:
     """The earliest step of a live forecast that no later run has scored for good."""
     runs = warehouse.query(
-        "select run_id, origin, run_id in (select run_id from stored.standing where not in_sample) as live "
-        "from runs order by finished_at desc"
+        "select run_id, run_id in (select run_id from stored.standing where not in_sample) as live, lead_steps, "
+        "horizon_steps, origin from stored.runs order by finished_at desc"
     )
-    task, start, settled = warehouse.project.forecast, data.last + 1, -(2**62)
-    for (run_id, _, live), origin in zip(runs.rows(), data.grid.containing(runs["origin"]), strict=True):
-        if live and settled < origin + task.lead + task.horizon:
-            start = min(start, max(settled, origin + task.lead) + 1)
+    start, settled = data.last + 1, -(2**62)
+    for run_id, live, lead, horizon, origin in runs.with_columns(origin=data.grid.containing(runs["origin"])).rows():
+        if live and settled < origin + lead + horizon:
+            start = min(start, max(settled, origin + lead) + 1)
         if warehouse.file("actuals", run_id).exists():
             settled = max(settled, origin - data.columns.delay - REVISED_STEPS)
     return max(start, data.since)

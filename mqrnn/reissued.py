@@ -7,7 +7,7 @@ import polars as pl
 from mqrnn.checks import check_filled, check_names, read_numbers
 from mqrnn.clock import on_clock, read_stamps, read_times
 from mqrnn.errors import InputError
-from mqrnn.shards import Shard, carried, slot
+from mqrnn.shards import Shard, carried, places, slot
 from mqrnn.timeline import Timeline
 
 AVAILABLE = "available_at"
@@ -25,7 +25,7 @@ class Reissued:
         """Each series' group, or −1."""
         if not self.ids.width:
             return pl.zeros(shard.series.height, pl.Int64, eager=True)
-        return _number(shard.attributes(self.ids.columns), self.ids).fill_null(-1)
+        return places(shard.attributes(self.ids.columns).cast(pl.String), self.ids).fill_null(-1)
 
     def as_known(self, shard: Shard, origin: int, stop: int) -> Shard:
         """`shard` up to step `stop`, with the newest versions that existed at `origin`."""
@@ -55,7 +55,7 @@ def read_reissued(table: pl.DataFrame, timeline: Timeline) -> Reissued:
     instants = read_times(table[AVAILABLE], columns.time_format)
     rows = pl.DataFrame(
         {
-            "series": _number(keys, ids) if keys.width else pl.zeros(table.height, pl.Int64, eager=True),
+            "series": places(keys, ids) if keys.width else pl.zeros(table.height, pl.Int64, eager=True),
             "step": grid.steps(on_clock(read_stamps(table, columns), grid.timezone, ending=timeline.ending)),
             "available": grid.running(instants) - columns.delay,
             "instant": instants,
@@ -71,8 +71,3 @@ def read_reissued(table: pl.DataFrame, timeline: Timeline) -> Reissued:
         ids,
         rows.drop("instant").drop_nulls().unique(["series", "step", "available"], keep="last", maintain_order=True),
     )
-
-
-def _number(keys: pl.DataFrame, ids: pl.DataFrame) -> pl.Series:
-    numbered = keys.cast(pl.String).join(ids.with_row_index("\0"), on=ids.columns, how="left", maintain_order="left")
-    return numbered["\0"].cast(pl.Int64)

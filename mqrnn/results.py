@@ -51,6 +51,7 @@ def table_schemas(attributes: pl.Schema, ids: list[str], time: pl.DataType, task
     losses = numbers("quantile", "quantile_loss", "abs_actual", "weighted_quantile_loss", "coverage")
     metrics = {"horizon": count, **losses, "n": pl.Int64()}
     runs = {**stamp, "started_at": instant, "finished_at": instant, "origin": time, "in_sample": pl.Boolean()}
+    runs |= {"lead_steps": count, "horizon_steps": count}
     segment = {"segment": text, "value": text, "series": pl.Int64()} | numbers("loss", "baseline_loss", "abs_actual")
     tables = {
         "runs": runs | dict.fromkeys(["kind", "mlflow_run_id", "prefect_run_id", "data_fingerprint"], text),
@@ -97,5 +98,7 @@ class Run:
     mlflow_run_id: str | None = None
     model_version: int | None = None
     in_sample: bool = False
+    lead_steps: int | None = None  # of a forecast, since the config may have changed when it is scored
+    horizon_steps: int | None = None
     tables: dict[str, Table] = field(default_factory=dict)
     run_id: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}")

@@ -118,6 +118,14 @@ def ranges(starts: Integers, lengths: Integers) -> Integers:
     return np.arange(lengths.sum()) + shifts.repeat(lengths)
 
 
+def places(keys: pl.DataFrame, distinct: pl.DataFrame) -> pl.Series:
+    """The row of `distinct` that equals each row of `keys`, or null."""
+    numbered = distinct.with_row_index("\0")
+    return keys.join(numbered, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")["\0"].cast(
+        pl.Int64
+    )
+
+
 def carried(values: pl.Expr) -> pl.Expr:
     """forward_fill().over("series"), without the grouping."""
     owner = pl.when(values.is_not_null()).then("series").forward_fill()

@@ -16,6 +16,7 @@ from mqrnn.errors import InputError
 from mqrnn.model import Model
 from mqrnn.quantiles import read_scores
 from mqrnn.results import quantile_column
+from mqrnn.shards import places
 
 PATHS = 256
 SCORES = torch.linspace(-4, 4, 81, dtype=torch.float64)  # a path takes the quantile at the nearest of these
@@ -44,10 +45,7 @@ class Sums:
     def grouped(self) -> Self:
         """With one row for each distinct key."""
         keys = self.keys.unique(maintain_order=True)
-        numbered = self.keys.join(
-            keys.with_row_index("span"), on=keys.columns, how="left", nulls_equal=True, maintain_order="left"
-        )
-        groups = torch.from_numpy(numbered["span"].cast(pl.Int64).to_numpy(writable=True))
+        groups = torch.from_numpy(places(self.keys, keys).to_numpy(writable=True))
         paths, exact = (
             each.new_zeros(keys.height, *each.shape[1:]).index_add_(0, groups, each)
             for each in (self.paths, self.exact)

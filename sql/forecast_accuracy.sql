@@ -10,6 +10,7 @@ with promised as (
 
 select
     standing.origin,
+    standing.lead_steps,
     horizon,
     quantile,
     quantile_loss,

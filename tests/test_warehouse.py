@@ -12,6 +12,7 @@ from samples import CONFIG, LAST, write_project
 
 from mqrnn import InputError
 from mqrnn.extraction import load_dataset
+from mqrnn.monitoring import score_forecasts
 from mqrnn.relations import relation
 from mqrnn.results import Run
 from mqrnn.tables import Table
@@ -25,15 +26,16 @@ def open_store(folder, config=CONFIG):
     return Warehouse(project), load_dataset(project)
 
 
-def publish(store, value, origin=LAST, in_sample=False, alongside=None, **quantiles):
+def publish(store, value, origin=LAST, in_sample=False, alongside=None, item="it's", **quantiles):
     warehouse, data = store
-    row = {"store": 1, "item": "it's", "origin": origin, "ts": origin + timedelta(1), "horizon": 1}
+    row = {"store": 1, "item": item, "origin": origin, "ts": origin + timedelta(1), "horizon": 1}
     row |= (quantiles or {"p10": 0.0, "p50": value, "p90": 99.0}) | {
         "mean": value,
         "status": "ok",
         "in_sample": in_sample,
     }
     run = Run("forecast", origin, "print", datetime.now(UTC), model_version=1, in_sample=in_sample)
+    run.lead_steps, run.horizon_steps = 0, 1
     run.tables["forecasts"] = Table([pl.DataFrame([row])])
     warehouse.publish(data, [run], alongside)
 
@@ -140,6 +142,13 @@ def test_a_warehouse_stored_in_format_1_opens_whole_and_takes_new_runs(tmp_path)
     }
     publish(store, 1.0, origin=LAST + timedelta(1))
     assert ask(store, "select count(*) from forecasts") == [(61,)]
+
+
+def test_a_forecast_is_scored_at_its_own_times_after_a_change_of_lead(store):
+    publish(store, 1.0, origin=LAST - timedelta(3), item="item 0")
+    later = open_store(store[0].project.folder, CONFIG.replace("horizon = 5", "horizon = 5\nlead = 2"))
+    scores = score_forecasts(*later)["forecast_accuracy"].collect()
+    assert set(scores["ts"]) == {LAST - timedelta(2)}
 
 
 def test_a_macro_gives_any_level_between_the_stored_ones(store):
