@@ -83,9 +83,8 @@ def find_late(
     late = {}
     for name in names:
         totals = pl.concat(sums[name]).group_by("key").sum()
-        keys = totals.filter(pl.col("rows") >= window(grid) / 5, pl.col("now") * window(grid) <= pl.col("rows") / 2)[
-            "key"
-        ]
+        thin = pl.col("now") * window(grid) <= pl.col("rows") / 2
+        keys = totals.filter(pl.col("rows") >= window(grid) / 5, thin)["key"]
         if keys.is_empty():
             continue
         rows, units = np.zeros((2, len(keys), window(grid)), np.float32)

@@ -35,9 +35,8 @@ class SeasonalNaive:
         latest, sigma = (shard.at(self.rows[name], series, origin, carry=True) for name in ("level", "sigma"))
         # A series with no history gets the middle of the others.
         value = pl.coalesce(earlier, latest, pl.lit(latest.median()), 0.0)
-        spread = pl.coalesce(sigma, pl.lit(sigma.median()), 0.0) * pl.Series(
-            np.sqrt((steps - origin - 1) // season + 1)
-        )
+        seasons_ahead = pl.Series((steps - origin - 1) // season + 1)
+        spread = pl.coalesce(sigma, pl.lit(sigma.median()), 0.0) * seasons_ahead.sqrt()
         return pl.select(
             (value + NormalDist().inv_cdf(level) * spread).alias(quantile_column(level)) for level in quantiles
         )

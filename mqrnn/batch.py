@@ -100,8 +100,7 @@ def forecast(model: Model, shard: Shard, origins: list[int], reissued: Reissued 
                 list(predict_ladders(trained.network, panel, trained.prior, torch.from_numpy(series), at))
             )
             ladders = calibrate(ladders, trained.calibration)
-            if (
-                model.choices()["nonnegative"] and not plan.integer
-            ):  # a count's ladder is blurred by ±½, which its mean needs
+            # A count's ladder is blurred by ±½, which its mean needs.
+            if model.choices()["nonnegative"] and not plan.integer:
                 ladders = ladders.clamp(min=0)
             yield Forecast(model, window, origin, series, ladders)

@@ -15,7 +15,7 @@ from mqrnn.relations import fetch, literal, quote
 from mqrnn.sheets import Sheet, read_sheet
 
 BLANKS = r"[\s\x{a0}\x{200b}]+"
-NO_VALUE = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n"]
+NO_VALUE = r"('na', 'n/a', '#n/a', 'nan', 'null', 'none', '-', '–', '—', '\n')"
 INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 TIMESTAMP = r"^\d{4}-\d\d-\d\d([ T]([01]\d|2[0-3]):\d\d(:\d\d(\.\d+)?)?)?"
 # A column takes the first type that spells all of its values, so 007 stays text.
@@ -48,7 +48,7 @@ class Cells:
     def examples(self, name: str) -> pl.Series:
         """A value of each shape, such as 11.01, which is all that decides whether a column is numbers."""
         shape = f"translate({quote(name)}, '23456789', '11111111')"
-        sql = f"select min({quote(name)}) from {self.table} where lower({quote(name)}) not in {_NO_VALUE}"
+        sql = f"select min({quote(name)}) from {self.table} where lower({quote(name)}) not in {NO_VALUE}"
         return fetch(self.connection, f"{sql} group by {shape} order by 1").to_series().alias(name)
 
     def find_decimal(self, names: list[str]) -> str:
@@ -131,10 +131,8 @@ class Cells:
         return f"{quote(name)}::{'date' if times.dtype == pl.Date else 'timestamptz' if zoned else 'timestamp'}"
 
     def _typed(self, name: str, decimal: str, strict: bool) -> str:
-        values, text = (
-            self.examples(name),
-            f"(case when lower({quote(name)}) not in {_NO_VALUE} then {quote(name)} end)",
-        )
+        values = self.examples(name)
+        text = f"(case when lower({quote(name)}) not in {NO_VALUE} then {quote(name)} end)"
         for kind, pattern in TYPES.items():
             if values.str.contains(pattern).all():
                 return f"{text}::{kind}"
@@ -152,6 +150,3 @@ class Cells:
                 f"{decimal!r} as the decimal mark, or name the column in a query to read it as text"
             )
         return quote(name)
-
-
-_NO_VALUE = f"({', '.join(map(literal, NO_VALUE))})"

@@ -25,19 +25,8 @@ def dispatch(command: str, arguments: dict[str, Any]) -> None:
     if command in FLOWS:
         _run_flow(command, **arguments)
     else:
-        actions: list[Callable[..., None]] = [
-            demo,
-            init,
-            check,
-            explain,
-            report,
-            sql,
-            models,
-            promote,
-            publish,
-            prune,
-            serve,
-        ]
+        actions: list[Callable[..., None]]
+        actions = [demo, init, check, explain, report, sql, models, promote, publish, prune, serve]
         {action.__name__: action for action in actions}[command](**arguments)
 
 

@@ -80,15 +80,7 @@ def _copy(source: duckdb.DuckDBPyConnection, target: Session, schema: str) -> in
             target.execute(f"insert into {prefix}.{LEDGER} values ('{view}')")
         _fit_table(target, table, types, f"{where} and table_name = '{view}'")
         keys = ", ".join(REPLACES[view])
-        # A run without totals also replaces the totals of the run before it.
-        replacing = (
-            "stored.standing"
-            if keys == "origin"
-            else "stored.newest_backtest"
-            if view[:8] == "backtest" and not keys
-            else view
-        )
-        stale = f"select distinct {keys or '1 as every'} from {replacing} where {is_new}"
+        stale = f"select distinct {keys or '1 as every'} from {_replacing(view)} where {is_new}"
         target.stage("mqrnn_stale", source.sql(stale).to_arrow_reader())
         condition = f"({keys}) in (select {keys} from mqrnn_stale)" if keys else "exists (select 1 from mqrnn_stale)"
         target.execute(f"delete from {table} where {condition}")
@@ -98,6 +90,13 @@ def _copy(source: duckdb.DuckDBPyConnection, target: Session, schema: str) -> in
         columns = ", ".join(map(quote, types))
         target.execute(f"insert into {table} ({columns}) select {columns} from mqrnn_rows")
     return len(runs)
+
+
+def _replacing(view: str) -> str:
+    """Whose new rows replace a view's old ones. A run without totals also replaces the totals of the run before it."""
+    if REPLACES[view] == ["origin"]:
+        return "stored.standing"
+    return "stored.newest_backtest" if view.startswith("backtest") and not REPLACES[view] else view
 
 
 def _fit_table(target: Session, table: str, types: dict[str, str], where: str) -> None:

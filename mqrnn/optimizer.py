@@ -60,9 +60,8 @@ class Optimizer:
                 if weight.grad is not None:
                     momentum.lerp_(weight.grad, 1 - MOMENTUM)
                     fan_out = max(1, weight.shape[2] / weight.shape[1]) ** 0.5
-                    weight.mul_(kept).addcmul_(
-                        _orthogonalise(weight.grad.lerp(momentum, MOMENTUM)), rate, value=-fan_out
-                    )
+                    direction = _orthogonalise(weight.grad.lerp(momentum, MOMENTUM))
+                    weight.mul_(kept).addcmul_(direction, rate, value=-fan_out)
             for mean, latest in zip(self.average.parameters(), self.network.parameters(), strict=True):
                 mean.lerp_(latest, self.share)
 

@@ -102,12 +102,8 @@ def predict_shard(job: Job, number: int) -> Output:
                     keep(name, scored)
             if totals:
                 spans = [(1, span) for span in model.task.totals]
-                keep(
-                    "totals",
-                    pl.concat(sums.table(model, spans, scoring) for sums in totals.sums(forecast, scoring)).drop(
-                        "horizon"
-                    ),
-                )
+                tables = (sums.table(model, spans, scoring) for sums in totals.sums(forecast, scoring))
+                keep("totals", pl.concat(tables).drop("horizon"))
             for index, paths in enumerate(rollups):
                 output.add_sums((index, origin), Sums.merge([sums.grouped() for sums in paths.sums(forecast, scoring)]))
             for name, sql in job.scenarios.items():

@@ -44,9 +44,8 @@ def against_twin(model: Model, twin: Model, data: Dataset) -> str | None:
     except ForecastError:
         return "its forecasts are not finite"
     low, high = LEVELS.index(0.1), LEVELS.index(0.9)
-    width = (tested.ladders[..., high] - tested.ladders[..., low]).sum() + 0.01 * tested.ladders[
-        ..., MEDIAN
-    ].abs().sum()
+    size = tested.ladders[..., MEDIAN].abs().sum()
+    width = (tested.ladders[..., high] - tested.ladders[..., low]).sum() + 0.01 * size
     distance = (final.ladders - tested.ladders)[..., [low, MEDIAN, high]].abs().mean(-1).sum()
     far = distance > width + 1e-3 * model.trained.prior.unit.item() * len(final.numbers)
     return f"its forecasts lie {distance / width:.1f} intervals from those of its backtest's model" if far else None

@@ -36,21 +36,16 @@ class Version:
 
 class Registry:
     def __init__(self, tracker: Tracker) -> None:
-        self.tracker, self.client, self.project, self.name = (
-            tracker,
-            tracker.client,
-            tracker.project,
-            tracker.project.name,
-        )
+        self.tracker, self.client = tracker, tracker.client
+        self.project, self.name = tracker.project, tracker.project.name
 
     def register(self, run: Run, model: Model, earlier: Earlier | None, scores: Backtest) -> Version:
         self.tracker.log_training(run, model, "fit")
         with tempfile.TemporaryDirectory() as folder:
-            artifacts = {"model": f"{folder}/{MODEL_FILE}"} | (
-                {"earlier": f"{folder}/{EARLIER_FILE}"} if earlier else {}
-            )
+            artifacts = {"model": f"{folder}/{MODEL_FILE}"}
             model.save(artifacts["model"])
             if earlier:
+                artifacts["earlier"] = f"{folder}/{EARLIER_FILE}"
                 earlier.rows.write_parquet(artifacts["earlier"], metadata={"since": str(earlier.since)})
             logged = mlflow.pyfunc.log_model(
                 name="model",
@@ -84,20 +79,10 @@ class Registry:
     def versions(self) -> pl.DataFrame:
         aliases, rows = self.aliases(), []
         for version in self.client.search_model_versions(f"name = '{self.name}'"):
-            losses = [
-                round(float(version.tags[key]), 4) if key in version.tags else None
-                for key in ("backtest_loss", "baseline_loss")
-            ]
-            names = ", ".join(alias for alias, number in aliases.items() if number == int(version.version))
-            rows.append(
-                (
-                    int(version.version),
-                    names,
-                    version.tags.get("trained_through"),
-                    *losses,
-                    version.tags.get("verdict", ""),
-                )
-            )
+            number, tags = int(version.version), version.tags
+            losses = [round(float(tags[key]), 4) if key in tags else None for key in ("backtest_loss", "baseline_loss")]
+            names = ", ".join(alias for alias in aliases if aliases[alias] == number)
+            rows.append((number, names, tags.get("trained_through"), *losses, tags.get("verdict", "")))
         columns = ["version", "alias", "trained_through", "backtest_loss", "baseline_loss", "verdict"]
         return pl.DataFrame(rows, columns, orient="row").sort("version")
 

@@ -46,9 +46,8 @@ def relation(name: str, **tables: pl.DataFrame | Table) -> pl.DataFrame:
 
 def attach(connection: duckdb.DuckDBPyConnection, name: str, rows: pl.DataFrame | Table) -> None:
     if isinstance(rows, Table) and all(isinstance(part, Path) for part in rows.parts):
-        connection.read_parquet([glob.escape(str(part)) for part in rows.parts], hive_partitioning=False).create_view(
-            name
-        )
+        paths = [glob.escape(str(part)) for part in rows.parts]
+        connection.read_parquet(paths, hive_partitioning=False).create_view(name)
     else:
         connection.register(name, rows.collect() if isinstance(rows, Table) else rows)
 

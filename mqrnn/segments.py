@@ -13,9 +13,8 @@ def segments(losses: pl.LazyFrame) -> pl.DataFrame:
     series = losses.group_by(names or [pl.lit(0)]).agg(sums).sort("abs_actual", *names, descending=True).collect()
     place = pl.int_range(pl.len()) / pl.len()
     size = pl.coalesce(pl.when(place < bound).then(pl.lit(label)) for label, bound in SIZES.items())
-    by = {"series size": size} | {
-        name[3:]: pl.col(name).cast(pl.String) for name in names if series[name].dtype != pl.Float64
-    }
+    categories = [name for name in names if series[name].dtype != pl.Float64]
+    by = {"series size": size} | {name.removeprefix("by:"): pl.col(name).cast(pl.String) for name in categories}
     return pl.concat(
         series.group_by(value=value, maintain_order=True)
         .agg(sums, series=pl.len().cast(pl.Int64), segment=pl.lit(name))

@@ -24,6 +24,7 @@ from mqrnn.validation import validate
 
 MAX_ROWS = 5_000_000
 HORIZONS = {"second": 24, "day": 28, "weekday": 20, "month": 12}
+ZONES_BY_AUTUMN = {4: "Australia/Sydney", 10: "Europe/Berlin", 11: "America/New_York"}  # when the clocks go back
 Lines = dict[str, Guess]
 
 
@@ -192,15 +193,12 @@ def _guess_gaps(rows: pl.DataFrame, target: str, ids: list[str], grid: Grid, lin
     cells = rows.select(*ids, grid.containing(rows[time]).alias(time))
     repeated = rows[time].filter(cells.is_duplicated()).unique().sort()
     if len(repeated) and "aggregate" not in lines:
-        autumn = grid.tick == "second" and (repeated.dt.month().is_in([4, 10, 11]) & (repeated.dt.hour() < 4)).all()
+        autumn = (
+            grid.tick == "second"
+            and (repeated.dt.month().is_in(list(ZONES_BY_AUTUMN)) & (repeated.dt.hour() < 4)).all()
+        )
         if autumn and not grid.timezone:
-            zone = (
-                "America/New_York"
-                if repeated[-1].month == 11
-                else "Australia/Sydney"
-                if repeated[-1].month == 4
-                else "Europe/Berlin"
-            )
+            zone = ZONES_BY_AUTUMN[repeated[-1].month]
             lines["timezone"] = Guess(
                 zone, f"{repeated[0]} comes twice", "Did the clocks go back then, and in which zone?", False
             )

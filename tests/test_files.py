@@ -291,3 +291,14 @@ def test_names_with_quotes_and_sql_stay_names(tmp_path):
     odd = 'price"; drop table source; --'
     rows = CLEAN.with_columns(pl.lit(2.5).alias(odd), origin=1.5, horizon=2, p50=pl.lit("it's"))
     assert read(tmp_path, rows.write_csv(), f"known = ['{odd}', 'origin', 'horizon', 'p50']").equals(CLEAN)
+
+
+def test_a_file_with_too_many_columns_is_refused(tmp_path):
+    with pytest.raises(InputError, match="20,003 columns, past the limit of 20,000"):
+        read(tmp_path, f"id,ts,y,{','.join(f'c{n}' for n in range(20_000))}\na,2024-01-01,1{',1' * 20_000}\n")
+
+
+def test_times_that_span_too_many_steps_are_refused(tmp_path):
+    times = [datetime(year, 1, 1, 0, 0, second) for year in (2022, 2023, 2024) for second in range(3)]
+    with pytest.raises(InputError, match="steps of 1s and past the limit of 20,000,000"):
+        read(tmp_path, "id,ts,y\n" + "".join(f"a,{time},1\n" for time in times))

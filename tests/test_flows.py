@@ -122,7 +122,9 @@ def test_monitoring_scores_what_was_published_and_retrains_on_a_clear_decline(pi
     with get_client(sync_client=True) as prefect:
         wanted = {"filter": {"event": {"name": ["mqrnn.accuracy.declined"]}}}
         assert until(lambda: prefect.request("POST", "/events/filter", json=wanted).json()["total"]) == 1
-        assert "shop-accuracy" in {artifact.key for artifact in prefect.read_artifacts()}
+        artifacts = prefect.read_artifacts()
+    assert "shop-accuracy" in {artifact.key for artifact in artifacts}
+    assert any("beats the seasonal baseline" in str(each.data) and str(tmp_path) in each.data for each in artifacts)
 
 
 def test_a_backtest_registers_nothing_and_logs_the_model_behind_its_numbers(pipeline, project):

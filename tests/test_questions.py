@@ -173,3 +173,10 @@ def test_plot_draws_the_series_that_is_asked_for(model, shop):
         lines["Forecast p50"].get_ydata(), model.forecast(shop).filter(store=2, item="item 1")["p50"]
     )
     assert "promo" in lines
+
+
+def test_a_rollup_of_too_many_cells_is_refused_before_any_training():
+    columns, task, options = split_keywords(PLAIN | {"horizon": 10_000, "rollups": ["id"]})
+    data = build_dataset(table({f"s{n}": range(9) for n in range(101)}), columns)
+    with pytest.raises(mqrnn.InputError, match="101 groups × 10000 horizons × 1 origin"):
+        run_backtest(data, task, options, Backtest(), train=None)
