@@ -3,7 +3,6 @@
 import torch
 from torch import nn
 
-from mqrnn import layers
 from mqrnn.forks import Forks
 from mqrnn.layers import Linear
 from mqrnn.network import HORIZON_CONTEXT, Cells, GlobalMLP, Network
@@ -56,20 +55,19 @@ class FedBack(nn.Module):
         self.local, self.output, self.cell = local, local.output, nn.GRUCell(width + 1, HORIZON_CONTEXT)
 
     def forward(self, specific, shared, cells, horizons):
-        state, before, ladders = specific[..., 0, :], torch.zeros_like(specific[..., 0, :1]), []
-        parts = [part.expand(-1, -1, -1, len(horizons), -1).split(1, 3) for part in vars(cells).values()]
+        state, before, ladders = specific[0, :, 0].T, torch.zeros_like(specific[0, :1, 0]), []
+        parts = [part.expand(-1, -1, len(horizons), -1).split(1, 2) for part in vars(cells).values()]
         for horizon, *step in zip(horizons, *parts, strict=True):
-            inputs = torch.cat([shared[..., 0, :], before], -1)
-            state = self.cell(inputs.flatten(0, 2), state.flatten(0, 2)).view(state.shape)
-            ladders.append(self.local(state[..., None, :], shared, Cells(*step), horizon[None]))
-            before = ladders[-1][..., 0, MEDIAN, None]
-        return torch.cat(ladders, 3)
+            state = self.cell(torch.cat([shared[0, :, 0], before]).T, state)
+            ladders.append(self.local(state.T[None, :, None], shared, Cells(*step), horizon[None]))
+            before = ladders[-1][0, MEDIAN]
+        return torch.cat(ladders, 2)
 
 
 class Recurrent(Network):
     def __init__(self, plan, members):
         super().__init__(plan, members)
-        self.local_mlp = FedBack(self.local_mlp, plan.width)
+        self.local_mlp = FedBack(self.local_mlp, plan.local_width)
 
 
 class EveryHorizon(Forks):
@@ -84,7 +82,9 @@ class Direct(nn.Module):
         self.output, self.ladder = Linear(members, HORIZON_CONTEXT + width, len(LEVELS), gain=0.1), Ladder()
 
     def forward(self, specific, shared, cells, horizons):
-        return self.ladder(*self.output(specific, shared).tensor_split([1], -1))
+        contexts = torch.cat([specific[:, :, horizons], shared.expand(-1, -1, len(horizons), -1)], 1)
+        outputs = self.output.columns(contexts.flatten(2)).unflatten(2, contexts.shape[2:])
+        return self.ladder(*outputs.tensor_split([1], 1))
 
 
 class GlobalOnly(Network):
@@ -92,6 +92,4 @@ class GlobalOnly(Network):
 
     def __init__(self, plan, members):
         super().__init__(plan, members)
-        knots, layers.KNOTS = layers.KNOTS, plan.horizon
-        self.global_mlp, self.local_mlp = GlobalMLP(plan, members), Direct(members, plan.width)
-        layers.KNOTS = knots
+        self.global_mlp, self.local_mlp = GlobalMLP(plan, members, plan.horizon), Direct(members, plan.local_width)

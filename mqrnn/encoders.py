@@ -32,7 +32,7 @@ class WaveNet(Encoder):
     def forward(self, states: Tensor) -> Tensor:
         for dilation, convolution, residual in zip(DILATIONS, self.convolutions, self.residuals, strict=True):
             normed = functional.rms_norm(states, states.shape[-1:])
-            gated = functional.glu(convolution(normed[:, :, dilation:], normed[:, :, :-dilation]))
+            gated = functional.glu(convolution(torch.cat([normed[:, :, dilation:], normed[:, :, :-dilation]], -1)))
             states = states[:, :, dilation:] + residual(self.dropout(gated))
         return states
 

@@ -1,5 +1,7 @@
 """The newest origins, kept from the first stage of training to choose its length and to measure its errors."""
 
+import copy
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ from mqrnn.windows import fork_targets
 SHARE = 0.1  # of a typical series, or one horizon if that is longer, but at most a third
 MAX_CELLS, MAX_FORKS = 50_000, 2_000
 MAX_SERIES, MAX_SCORE = 400, 3.0
+SIGHTED_SHARES, SIGHT_TOLERANCE = (0.5, 0.75, 0.25, 1.0, 0.0), 1.005  # the first that is about as good as the best
 
 
 class Holdout:
@@ -46,6 +49,17 @@ class Holdout:
 
     def loss(self, ladders: Tensor) -> float:
         return float((self.weight * pinball(ladders, self.target).mean(-1)).sum() / (self.weight > 0).sum())
+
+    def sighted_share(self, network: Network) -> float:
+        """What the members that see the time of year deserve of the votes."""
+        if network.members < 2 or not network.plan.inputs.slow_cycles:
+            return 0.5
+        network, ladders = copy.deepcopy(network), []
+        for share in (0, 1):
+            network.favour(share)
+            ladders.append(self.predict(network))
+        losses = {share: self.loss(ladders[0].lerp(ladders[1], share)) for share in SIGHTED_SHARES}
+        return next((share for share, loss in losses.items() if loss <= SIGHT_TOLERANCE * min(losses.values())), 0.5)
 
     def calibration(self, ladders: Tensor) -> Tensor:
         return fit_calibration(ladders, self.target, self.weight, self.steps)

@@ -12,18 +12,18 @@ from mqrnn.prior import Prior
 from mqrnn.quantiles import LEVELS, MEDIAN
 from mqrnn.windows import cut_windows
 
-BATCH_VALUES = 2_000_000  # about how many numbers a batch's widest tensors hold
+BATCH_VALUES = 1_200_000  # about how many numbers a batch's widest tensors hold
 
 DISAGREEMENT = 2.0  # members share their data, so they differ by less than they err
 
 
-def pool(ladders: Tensor) -> Tensor:
-    """[M, ..., Q] to [..., Q]: the members' mean quantiles, widened by as much as their medians disagree."""
-    ladder = ladders.mean(0)
-    if len(ladders) == 1:
-        return ladder
+def pool(ladders: Tensor, votes: Tensor) -> Tensor:
+    """[M, n, K, Q] to [n, K, Q]: the mean of the members' quantiles, widened by as much as their medians disagree."""
+    votes = votes[:, None, None]
+    ladder = (ladders * votes[..., None]).sum(0)
     sigma = (ladder[..., LEVELS.index(0.9)] - ladder[..., LEVELS.index(0.1)]) / 2.563  # as for a Gaussian
-    variance = (ladders[..., MEDIAN] - ladder[..., MEDIAN]).square().sum(0) / (len(ladders) - 1)
+    variance = (votes * (ladders[..., MEDIAN] - ladder[..., MEDIAN]).square()).sum(0)
+    variance = variance / (1 - votes.square().sum()).clamp(min=1e-3)  # which is unbiased, and 0 for a single member
     widening = (1 + DISAGREEMENT * variance / sigma.clamp(min=1e-6) ** 2).sqrt()
     return calibrate(ladder, widening)
 
@@ -36,4 +36,4 @@ def predict_ladders(network: Network, panel: Panel, prior: Prior, series: Tensor
     for some, ends in zip(torch.split(series.to(device), batch), torch.split(origins.to(device), batch), strict=True):
         with torch.no_grad():
             ladders, scale = network(cut_windows(panel, plan, prior, some[None], ends[None], 1), prior, horizons)
-        yield (scale.location[0] + scale.spread[0] * pool(ladders[:, :, 0]).double()).cpu()
+        yield (scale.location[0] + scale.spread[0] * pool(ladders[:, :, 0], network.votes).double()).cpu()

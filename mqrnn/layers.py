@@ -16,10 +16,20 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
 
     def forward(self, *parts: Tensor) -> Tensor:
-        """Parts [M or 1, ..., any], laid side by side, to [M, ..., outputs]."""
-        shape = (len(self.weight), *parts[0].shape[1:-1])
-        joined = torch.cat([part.expand(*shape, -1) for part in parts], -1) if len(parts) > 1 else parts[0]
-        return torch.baddbmm(self.bias, joined.expand(*shape, -1).flatten(1, -2), self.weight).view(*shape, -1)
+        """Parts [M or 1, ..., any], as if laid side by side, to [M, ..., outputs].
+
+        Each has a product of its own, so that one that the members share is not copied, and one without a gradient
+        gets none computed.
+        """
+        first, *rest = zip(parts, torch.split(self.weight, [part.shape[-1] for part in parts], 1), strict=True)
+        total = torch.baddbmm(self.bias, first[0].flatten(1, -2).expand(len(self.bias), -1, -1), first[1])
+        for part, weight in rest:
+            total = accumulate(total, part.flatten(1, -2), weight) if part.shape[-1] else total
+        return total.view(len(total), *parts[0].shape[1:-1], -1)
+
+    def columns(self, inputs: Tensor) -> Tensor:
+        """[M, inputs, n] to [M, outputs, n]."""
+        return torch.baddbmm(self.bias.mT, self.weight.mT, inputs)
 
 
 class Embedding(nn.Module):
@@ -40,21 +50,21 @@ class Embedding(nn.Module):
         return self.table.index_select(0, rows.flatten()).view(*rows.shape[:-1], self.outputs)
 
 
-class ByHorizon(nn.Module):
-    """Weights for each horizon, interpolated between a few, so that a long horizon is no harder to learn."""
+class Knots(nn.Module):
+    """A few horizons have weights of their own and the others lie between, so a long horizon is no harder to learn."""
 
     shares: Tensor
 
-    def __init__(self, members: int, horizon: int, size: int, deviation: float) -> None:
+    def __init__(self, horizon: int) -> None:
         super().__init__()
-        knots = min(KNOTS, horizon)
-        place = torch.linspace(0, 1, horizon) ** (0.5 if horizon > KNOTS else 1) * (knots - 1)
-        self.register_buffer("shares", (1 - (place[:, None] - torch.arange(knots)).abs()).relu(), persistent=False)
-        self.knots = nn.Parameter(torch.randn(members, knots, size) * deviation)
+        self.count = min(KNOTS, horizon)
+        place = torch.linspace(0, 1, horizon) ** (0.5 if horizon > KNOTS else 1) * (self.count - 1)
+        self.register_buffer("shares", (1 - (place[:, None] - torch.arange(self.count)).abs()).relu(), persistent=False)
 
-    def forward(self, horizons: Tensor) -> Tensor:
-        """[M, K, size]"""
-        return self.shares[horizons] @ self.knots
+    def forward(self, values: Tensor, horizons: Tensor) -> Tensor:
+        """[M, ·, knots, O] to [M, ·, K, O]."""
+        rows = values.flatten(0, 1)
+        return self.shares[horizons].expand(len(rows), -1, -1).bmm(rows).view(*values.shape[:2], len(horizons), -1)
 
 
 class Dropout(nn.Module):
@@ -68,6 +78,17 @@ class Dropout(nn.Module):
         if not self.training:
             return states
         return states * ((torch.rand_like(states[:, :, :1]) > self.rate).to(states.dtype) / (1 - self.rate))
+
+
+def accumulate(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Add a product of matrices [M or 1, ·, ·] in place, where autocast does not convert them."""
+    return total.baddbmm_(*(side.to(total.dtype).expand(len(total), -1, -1) for side in (left, right)))
+
+
+def side_by_side(parts: list[Tensor], axis: int = -1) -> Tensor:
+    """Parts [M or 1, ...] joined along `axis`. The result has one member where all of them have."""
+    members = max(map(len, parts))
+    return torch.cat([part.expand(members, *part.shape[1:]) for part in parts], axis)
 
 
 @cache

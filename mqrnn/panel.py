@@ -5,6 +5,7 @@ Axes, here and in the network:
     M ensemble members       B windows          L steps of a window
     P encoder positions      F forks (origins)  K horizons
     D lags                   Q quantile levels  W the network's width
+    O origins: B × F
 """
 
 import itertools

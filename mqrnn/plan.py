@@ -25,7 +25,11 @@ class Inputs:
     past_codes: list[int]
     static: int
     static_codes: list[int]
-    events: bool  # whether anything is known ahead besides the calendar's cycles
+    events: bool  # whether there is any input by step besides the calendar's cycles
+
+    @property
+    def hindsight(self) -> bool:
+        return bool(self.past or self.past_codes)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,11 @@ class Plan:
     @property
     def reach(self) -> int:
         return self.lead + self.horizon
+
+    @property
+    def local_width(self) -> int:
+        """The local MLP runs for every horizon, and at half the width it forecasts as well."""
+        return self.width // 2
 
     @property
     def reads_lags(self) -> bool:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from mqrnn.panel import Panel
 
-SHRINKAGE = 0.3  # series' worth of doubt about each category's effect
 SWEEPS = 20
 
 
@@ -37,13 +36,14 @@ class Prior:
         counts = [torch.bincount(column, minlength=effects.shape[1]) for column in codes.T]
         gram = numbers.T @ numbers + torch.eye(len(slopes), device=level.device)
         coarse_first = sorted(zip(codes.T, counts, effects, strict=True), key=lambda each: int((each[1] > 0).sum()))
-        for _ in range(SWEEPS):  # ridge regression by backfitting, which leaves what a group shares to the group
+        # Backfitting. Coarse categories go first and keep what they take, so a new item has its brand's level.
+        for _ in range(SWEEPS):
             for column, count, effect in coarse_first:
-                residual += effect[column]
-                sums = torch.bincount(column, residual, minlength=len(effect))
-                # A code that one series has is no guide to another.
-                effect.copy_(sums / (count + SHRINKAGE) * (count > 1))[0] = 0
-                residual -= effect[column]
+                change = torch.bincount(column, residual, minlength=len(effect)) / count.clamp(min=1)
+                change *= count > 1  # a code that one series has is no guide to another
+                change[0] = 0
+                effect += change
+                residual -= change[column]
             residual += numbers @ slopes
             slopes = torch.linalg.solve(gram, numbers.T @ residual)
             residual -= numbers @ slopes

@@ -19,19 +19,20 @@ class Ladder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         gaps = 0.7 * _probit(list(LEVELS)).diff().float()
-        gap, level = torch.arange(len(gaps))[:, None], torch.arange(len(LEVELS))
-        self.register_buffer("start", gaps.expm1().log(), persistent=False)
+        gap, level = torch.arange(len(gaps)), torch.arange(len(LEVELS))[:, None]
+        self.register_buffer("start", gaps.expm1().log()[:, None], persistent=False)
         self.register_buffer("steps", (gap < level).float() - (gap < MEDIAN).float(), persistent=False)
 
     def forward(self, median: Tensor, gaps: Tensor) -> Tensor:
-        """[..., 1] and [..., Q − 1] to [..., Q]."""
-        return median + functional.softplus(gaps + self.start) @ self.steps
+        """[M, 1, ...] and [M, Q − 1, ...] to [M, Q, ...]."""
+        steps, sizes = self.steps.expand(len(gaps), -1, -1), functional.softplus(gaps.flatten(2) + self.start)
+        return median.flatten(2).baddbmm(steps, sizes).view(len(gaps), -1, *gaps.shape[2:])
 
 
 def pinball(quantiles: Tensor, target: Tensor) -> Tensor:
     """[..., Q] and [...] to the loss at each level, [..., Q]."""
-    error = target[..., None] - quantiles
-    return error * (constant(LEVELS, error.dtype, error.device) - (error < 0).to(error.dtype))
+    excess = quantiles - target[..., None]
+    return excess.relu().addcmul(excess, constant(LEVELS, excess.dtype, excess.device), value=-1)
 
 
 def read_quantiles(ladder: Tensor, levels: list[float]) -> Tensor:

@@ -69,6 +69,8 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
         notes, best, searched = search.notes, search.best, monotonic()
         steps = notes.checks[_best(notes.checks)][0]
         torch.manual_seed(effort.seed + 1)
+        share = holdout.sighted_share(best)
+        best.favour(share)
         calibration = holdout.calibration(holdout.predict(best)) if effort.calibrate else start.calibration
         curves = [("training_loss", *point) for point in notes.losses if point[0] <= steps]
         curves += [("held_out_loss", *point) for point in notes.checks]
@@ -84,6 +86,7 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
         if larger >= members and not (effort.members or effort.steps):
             curves = [point for point in curves if point[0] == "held_out_loss"]
             again = replace(found, network=Network(plan, larger).to(device), steps=0, curves=curves)
+            again.network.favour(share)
             return _finish(again, forks, effort, total)
         return _finish(found, Forks(panel, plan, forks.prior, holdout.cut), effort, max(1, total - steps))
 

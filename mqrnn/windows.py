@@ -76,7 +76,7 @@ def cut_windows(
         calendar=_gather(panel.calendar, wide[..., plan.lags :].clamp(0, len(panel.calendar) - 1)),
         known=_against_recent(known, plan),
         known_codes=_gather(panel.known_codes, rows[..., plan.lags :]),
-        past=_against_recent(_gather(panel.past, rows[..., : -plan.reach]), plan) * visible,
+        past=_against_recent(_gather(panel.past, rows[..., : -plan.reach]), plan).mul_(visible),
         past_codes=_gather(panel.past_codes, rows[..., plan.lags : -plan.reach]) * visible,
         static=static,
         static_codes=codes,
@@ -97,4 +97,4 @@ def _against_recent(numbers: Tensor, plan: Plan) -> Tensor:
         parts.append(
             moves[:, :, lags:] - (totals[:, :, lags:-1] - totals[:, :, lags - span : -1 - span]).float() / span
         )
-    return torch.cat(parts, -1).clamp(-COVARIATE_LIMIT, COVARIATE_LIMIT)
+    return torch.cat(parts, -1).clamp_(-COVARIATE_LIMIT, COVARIATE_LIMIT)

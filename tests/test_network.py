@@ -17,7 +17,6 @@ from mqrnn.calibration import calibrate, fit_calibration
 from mqrnn.dataset import build_dataset
 from mqrnn.fitting import train_model
 from mqrnn.forks import Forks
-from mqrnn.history import History
 from mqrnn.network import Network
 from mqrnn.optimizer import Optimizer
 from mqrnn.prediction import Job, predict
@@ -91,12 +90,12 @@ def test_a_forks_targets_are_those_of_a_plain_lookup(parts):
 def test_only_lag_and_wavenet_read_lags_in_the_encoder(parts):
     panel, network, prior = parts
     windows = cut_windows(panel, network.plan, prior, SERIES, END, FORKS)
-    history, seen = History(windows, network.plan, prior), []
+    seen = []
     network.reader.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments))
     network(windows, prior, HORIZONS)
-    older = seen[2].clone()
+    older = seen[1].clone()
     older[..., :-1] += 1
-    unmoved = torch.equal(network.reader(*seen[:6]), network.reader(windows, history, older, *seen[3:6]))
+    unmoved = torch.equal(network.reader(*seen[:5]), network.reader(seen[0], older, *seen[2:5]))
     assert unmoved == (network.plan.encoder not in ("lag", "wavenet"))
 
 
@@ -142,9 +141,7 @@ def test_a_model_trained_on_a_gpu_forecasts_the_same_on_a_cpu(shop, tmp_path, mo
 
 def test_inference_decodes_only_the_origin_asked_for(each_model, shop):
     cells = []
-    with each_model.trained.network.local_mlp.register_forward_hook(
-        lambda _, __, out: cells.append(out[0, ..., 0].numel())
-    ):
+    with each_model.trained.network.local_mlp.register_forward_hook(lambda _, __, out: cells.append(out[0, 0].numel())):
         each_model.forecast(shop)
     assert sum(cells) == 12 * SHOP["horizon"]
 
@@ -203,6 +200,16 @@ def test_the_final_model_learns_from_the_origins_that_were_held_out():
     forecast = mqrnn.fit(frame, **PLAIN, known="promo", steps=500, members=1, width=16).forecast(frame)
     medians = dict(forecast.join(frame, on=["id", "ts"]).group_by("promo").agg(pl.col("p50").mean()).rows())
     assert medians[True] > 1.6 * medians[False]
+
+
+def test_the_members_that_see_the_time_of_year_win_the_votes_where_it_matters():
+    # Sales double for one quarter of each year, and without earlier seasons only the calendar says when.
+    random, week = np.random.default_rng(0), np.arange(520)
+    frame = table(
+        {f"s{n}": (10 + 10 * (week * 7 % 365.25 < 90)) * random.lognormal(0, 0.1, 520) for n in range(3)}, every="1w"
+    )
+    model = mqrnn.fit(frame, **PLAIN | {"horizon": 13}, seasons=[], lags=4, context=4, steps=200, members=2, width=16)
+    assert model.trained.network.votes.tolist() == [1, 0]
 
 
 def test_a_budget_bounds_the_steps_and_a_larger_one_buys_more(shop, monkeypatch):

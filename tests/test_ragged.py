@@ -103,7 +103,7 @@ def test_a_new_item_is_forecast_from_its_attributes_and_its_unseen_category_is_a
         rows = newcomer(shop, like)
         forecast = model.forecast(pl.concat([shop, rows])).filter(item="new")
         truth = level * (1 + 0.3 * np.sin(2 * np.pi * np.arange(140, 145) / 7)) * (1 + rows["promo"].to_numpy())
-        np.testing.assert_allclose(forecast["p50"], truth, rtol=0.3)
+        np.testing.assert_allclose(forecast["p50"], truth, rtol=0.2)
 
     # With its history, a renamed item is forecast about as well as under the name that the model knows.
     renamed = shop.with_columns(pl.col("item").replace("item 0", "unseen"))
