@@ -1,4 +1,4 @@
-"""`mqrnn run` on generated, unsorted Parquet of two shapes, each at a tenth of its size and in full.
+"""`mqrnn run` on generated, unsorted Parquet of several shapes, each at a tenth of its size and in full.
 
 It prints each stage's CPU seconds, and the peak memory of all the command's processes, mapped files aside.
 Training is cut short, since its length is bounded whatever the size. Linux only.
@@ -17,7 +17,12 @@ from pathlib import Path
 import duckdb
 import psutil
 
-SHAPES = {"weekly": (1_000_000, 104, 13, 7), "m5": (30_490, 1_941, 28, 1)}  # series, steps, horizon, days a step
+SHAPES = {  # series, steps, horizon, days a step
+    "weekly": (1_000_000, 104, 13, 7),
+    "m5": (30_490, 1_941, 28, 1),
+    "short": (3_000_000, 8, 2, 7),
+    "long": (1, 1_000_000, 96, 1 / 96),
+}
 STAGES = {
     "Backtest": "start and read",
     "Weighted": "backtest",
@@ -27,8 +32,9 @@ STAGES = {
 }
 
 
-def write_project(folder: Path, shape: str, series: int, totals: bool) -> None:
-    _, steps, horizon, days = SHAPES[shape]
+def write_project(folder: Path, shape: str, series: int, steps: int, totals: bool) -> None:
+    horizon, days = SHAPES[shape][2:]
+    stamp = f"(timestamp '2019-01-07' + to_minutes(step * {round(1440 * days)}::bigint))" + "::date" * (days >= 1)
     retail, rows = shape == "m5", series * (steps + horizon * (shape == "m5"))
     covariates = """, 1 + (hash(item, step // 70) % 40) / 10 as price,
         if(hash(step) % 12 = 0, 'event ' || hash(step) % 7, 'none') as event,
@@ -41,7 +47,7 @@ def write_project(folder: Path, shape: str, series: int, totals: bool) -> None:
                 select cell % {series} % 10 as store, cell % {series} // 10 as item, (cell // {series})::int as step
                 from scattered
             )
-            select 'store ' || store as store, item, date '2019-01-07' + step * {days} as date,
+            select 'store ' || store as store, item, {stamp} as date,
                 floor((1 + hash(item) % 20) * (1.5 + sin(step * {days} / 58)) * random()) * if(step < {steps}, 1, null)
                 as units
                 {covariates * retail}
@@ -67,9 +73,11 @@ def memory(process: psutil.Process) -> int:
     return total * 1024
 
 
-def measure(shape: str, series: int, totals: bool) -> None:
+def measure(shape: str, share: float, totals: bool) -> None:
+    series, steps = SHAPES[shape][:2]
+    series, steps = (round(share * series), steps) if series > 1 else (1, round(share * steps))
     with tempfile.TemporaryDirectory() as folder:
-        write_project(Path(folder), shape, series, totals)
+        write_project(Path(folder), shape, series, steps, totals)
         run = psutil.Popen(
             [sys.executable, "-m", "mqrnn", "run", f"{folder}/forecast.toml"], stderr=subprocess.PIPE, text=True
         )
@@ -90,10 +98,8 @@ def measure(shape: str, series: int, totals: bool) -> None:
         if run.wait():
             raise SystemExit("the run failed")
         size = next(Path(folder).glob("warehouse/reports/*")).stat().st_size
-    print(
-        f"{shape}, {series:,} series: {', '.join(stages)}; {peak[0] / 2**30:.2f} GiB; a report of {size / 1e6:.1f} MB",
-        flush=True,
-    )
+    print(f"{series:,} series × {steps:,} steps: {', '.join(stages)}", end="; ")
+    print(f"{peak[0] / 2**30:.2f} GiB; a report of {size / 1e6:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":
@@ -103,4 +109,4 @@ if __name__ == "__main__":
     parser.add_argument("--totals", action="store_true", help="also forecast totals and a roll-up")
     arguments = parser.parse_args()
     for share in arguments.shares:
-        measure(arguments.shape, round(share * SHAPES[arguments.shape][0]), arguments.totals)
+        measure(arguments.shape, share, arguments.totals)

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = os.environ["POLARS_MAX_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -23,12 +24,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import mqrnn
+from mqrnn.backtest import run_backtest
 from mqrnn.config import Columns
 from mqrnn.dataset import build_dataset
 from mqrnn.display import render
 from mqrnn.fitting import train_model
 from mqrnn.forks import Forks
 from mqrnn.network import Network
+from mqrnn.prediction import Job, predict
 from mqrnn.stages import Stage
 
 PEERS = {"nhits": "nhits", "gluonts": "gluonts_mqcnn", "chronos2": "chronos2"}  # and their names in peers.csv
@@ -87,6 +90,17 @@ def many(python):
         return timed(lambda: model.forecast(frame))[0], ask(python, "many", file.name)["forecast"]
 
 
+def quantile_cost(suite):
+    """A default backtest, and a forecast alone, for nine quantiles and for 99."""
+    project = suites.project(suite, "hospital", {})
+    data = build_dataset(pl.read_parquet(project.folder / project.data.source), project.data)
+    for count in (9, 99):
+        task = project.forecast.model_copy(update={"quantiles": [n / (count + 1) for n in range(1, count + 1)]})
+        whole, backtest = timed(partial(run_backtest, data, task, project.model, project.backtest))
+        alone, _ = timed(partial(predict, Job(backtest.model, data, [data.last])))
+        print(f"With {count} quantiles a backtest takes {whole:.1f} s, and a forecast {alone:.2f} s", flush=True)
+
+
 def matrix_share(suite):
     """The rate of a training step's matrix products, beside the core's on large matrices."""
     project = suites.project(suite, "m5", {"steps": 1, "members": 1})
@@ -112,6 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="*", help="default: all but the competitions")
     arguments = parser.parse_args()
     matrix_share(arguments.suite)
+    quantile_cost(arguments.suite)
     rows = [("100,000 series, against nhits", "generated", *many(arguments.nhits))] if arguments.nhits else []
     general = [name for name, task in suites.tasks(arguments.suite).items() if not task.get("competition")]
     for name in general if arguments.tasks is None else arguments.tasks:

@@ -83,7 +83,7 @@ class Encoding:
             past_codes=sizes(columns.past),
             static=panel.static.shape[1],
             static_codes=sizes(columns.static) + ([len(self.series) + 1] if self.series else []),
-            events=bool(columns.known or columns.past or self.holidays),
+            events=bool(columns.known or self.holidays),
         )
 
     def panel(self, shard: Shard, steps: range) -> Panel:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mqrnn.anchors import Anchors, by_origin
 from mqrnn.encoders import ENCODERS
-from mqrnn.history import ROUGHNESSES, History, Scale, pick, roughness
+from mqrnn.history import ROUGHNESSES, History, Scale, roughness
 from mqrnn.layers import Dropout, Embedding, Knots, Linear, accumulate, side_by_side
 from mqrnn.plan import Plan
 from mqrnn.prior import Prior
@@ -133,21 +133,21 @@ class Network(nn.Module):
         at_origins, at_targets = steps.states.split([len(origins), targets.numel()], 2)
 
         # The lags, clear of events. The location already holds the usual effect, so effects count from that.
-        lag_effects = steps.hindsight_effects.unfold(-1, plan.lags, plan.stride)
+        lag_effects = steps.hindsight[..., 0].unfold(-1, plan.lags, plan.stride)
         lags, usual = history.lags, lag_effects[..., :1]
-        if plan.inputs.events:
+        if plan.inputs.events or plan.inputs.hindsight:
             usual = mean_where(lag_effects, history.seen)
             lags = lags - (lag_effects - usual) * (history.effect_unit * history.seen)
         rough = roughness(lags.detach(), history.seen, plan)
 
-        positions = self.reader(history, lags, rough, at_origins, steps.hindsight_digests)
+        positions = self.reader(history, lags, rough, at_origins, steps.hindsight[..., 1:])
         states = self.encoder(positions + static[..., STEP_WIDTH:])
 
         future = steps.digests[:, :, plan.lags + plan.warmup * plan.stride :].unfold(2, plan.reach, plan.stride)
         specific, shared = self.global_mlp(states, future.flatten(-2))
 
-        effect = (pick(steps.effects, targets.T) - usual[:, :, forks]) * history.effect_unit[:, :, forks]
-        effect = by_origin(effect)[:, None]
+        effect = steps.effects[..., len(origins) :].unflatten(2, targets.shape).mT
+        effect = by_origin((effect - usual[:, :, forks]) * history.effect_unit[:, :, forks])[:, None]
         anchors, observed = self.anchors(history, lags[:, :, forks], effect, horizons)
         step = at_targets.unflatten(2, targets.shape).transpose(1, 2).flatten(2, 3).movedim(3, 1)
         cells = Cells(step, effect, anchors, observed, by_origin(rough[:, :, forks])[:, :, None])

@@ -25,7 +25,7 @@ class Inputs:
     past_codes: list[int]
     static: int
     static_codes: list[int]
-    events: bool  # whether there is any input by step besides the calendar's cycles
+    events: bool  # whether anything is known ahead besides the calendar's cycles
 
     @property
     def hindsight(self) -> bool:

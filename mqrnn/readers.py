@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mqrnn.history import ROUGHNESSES, SUMMARIES, History, block_edges
+from mqrnn.history import ROUGHNESSES, SUMMARIES, History, block_edges, pick
 from mqrnn.layers import Embedding, Linear, side_by_side
 from mqrnn.plan import Plan
 from mqrnn.windows import Windows
@@ -22,13 +22,12 @@ SIGHTED, BLIND = slice(0, None, 2), slice(1, None, 2)
 
 @dataclass(frozen=True)
 class Steps:
-    """What the covariates say of a window's steps. In hindsight, up to the last fork, the past ones count too."""
+    """What the covariates say of a window's steps."""
 
-    states: Tensor  # [M, B, n, STEP_WIDTH] of the steps that were asked for
-    effects: Tensor  # [M, B, L] on the target
-    digests: Tensor  # [M, B, L, DIGEST or 0]
-    hindsight_effects: Tensor
-    hindsight_digests: Tensor
+    states: Tensor  # [M, B, n, STEP_WIDTH] of the steps that were asked for,
+    effects: Tensor  # [M, B, n] and their effects on the target
+    digests: Tensor  # [M, B, L, DIGEST or 0] of every step's known inputs
+    hindsight: Tensor  # [M, B, L, ·] up to the last fork: the effect, with that of past covariates, and both digests
 
 
 class StepMLP(nn.Module):
@@ -38,36 +37,43 @@ class StepMLP(nn.Module):
 
     def __init__(self, plan: Plan, members: int) -> None:
         super().__init__()
-        self.reach, inputs, views = plan.reach, plan.inputs, 1 + len(plan.comparisons)
+        inputs, views = plan.inputs, 1 + len(plan.comparisons)
         self.known_embedding = Embedding(members, inputs.known_codes, EMBEDDING)
         self.past_embedding = Embedding(members, inputs.past_codes, EMBEDDING)
         known = inputs.known * views + self.known_embedding.outputs
-        self.hidden = Linear(members, inputs.calendar + known, STEP_WIDTH, gain=1.4)
-        if inputs.events:
-            self.output = Linear(members, STEP_WIDTH, 1 + DIGEST, gain=0.3)
+        self.inputs, self.hidden = inputs, Linear(members, inputs.calendar + known, STEP_WIDTH, gain=1.4)
+        if inputs.events or inputs.hindsight:
+            self.output = Linear(members, STEP_WIDTH, 1 + DIGEST * inputs.events, gain=0.3)
         if inputs.hindsight:
             self.past = Linear(members, inputs.past * views + self.past_embedding.outputs, STEP_WIDTH)
             self.past_output = Linear(members, STEP_WIDTH, 1 + DIGEST, gain=0.3)
         sight = torch.ones(members, 1, 1, inputs.calendar)
         sight[BLIND, ..., inputs.calendar - inputs.slow_cycles :] = 0
         self.register_buffer("sight", sight, persistent=False)
-        self.inputs = inputs
 
     def forward(self, windows: Windows, static: Tensor, wanted: Tensor) -> Steps:
+        def read(calendar: Tensor) -> Tensor:
+            hidden: Tensor = self.hidden(calendar * self.sight, windows.known, codes)
+            return hidden + static
+
+        codes, past = self.known_embedding(windows.known_codes), windows.past.shape[2]
         if self.inputs.events:
-            known = windows.calendar * self.sight, windows.known, self.known_embedding(windows.known_codes)
-            hidden = self.hidden(*known) + static
+            hidden = read(windows.calendar)
             every = hidden.relu()
-            states, output = every.index_select(2, wanted), self.output(every).float()
-        else:  # the calendar's cycles have no effect to take out, so no other step is read
-            states = (self.hidden(windows.calendar.index_select(2, wanted) * self.sight) + static).relu()
-            output = windows.calendar.new_zeros(*windows.calendar.shape[:3], 1)
-        effects, digests = output[:, :, : -self.reach, 0], output[:, :, : -self.reach, 1:]
+            output = self.output(every).float()
+            states, effects = every.index_select(2, wanted), pick(output[..., 0], wanted)
+            digests, hindsight = output[..., 1:], output[:, :, :past]
+        else:  # no fork reads the steps between its targets, and the calendar alone has no effect to take out
+            states, digests = read(windows.calendar.index_select(2, wanted)).relu(), windows.calendar[..., :0]
+            effects, hindsight = (digests.new_zeros(*digests.shape[:2], *shape) for shape in ([len(wanted)], [past, 1]))
+            if self.inputs.hindsight:
+                hidden = read(windows.calendar[:, :, :past])
+                effects, hindsight = self.output(states).float()[..., 0], self.output(hidden.relu()).float()
         if self.inputs.hindsight:
-            hidden = hidden[:, :, : -self.reach] + self.past(windows.past, self.past_embedding(windows.past_codes))
-            past = self.past_output(hidden.relu_()).float()
-            effects, digests = effects + past[..., 0], torch.cat([digests, past[..., 1:]], -1)
-        return Steps(states, output[..., 0], output[..., 1:], effects, digests)
+            hidden = hidden[:, :, :past] + self.past(windows.past, self.past_embedding(windows.past_codes))
+            more = self.past_output(hidden.relu_()).float()
+            hindsight = torch.cat([hindsight[..., :1] + more[..., :1], hindsight[..., 1:], more[..., 1:]], -1)
+        return Steps(states, effects, digests, hindsight)
 
 
 class Reader(nn.Module):
