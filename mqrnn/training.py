@@ -76,14 +76,14 @@ def train_ensemble(panel: Panel, plan: Plan, effort: Effort) -> Trained:
         curves += [("held_out_loss", *point) for point in notes.checks]
         found = Trained(best, forks.prior, calibration, *holdout.scores(best, calibration), steps, curves)
 
-        work -= members * notes.steps
+        work -= members * steps
         if effort.seconds is not None:
             effort = replace(effort, seconds=ranks.agree(effort.seconds - notes.seconds - (monotonic() - searched)))
             work = ranks.agree(int(0.9 * (effort.seconds or 0) / notes.seconds * members * notes.steps))
         total = effort.steps or round(steps / (1 - LAST_SHARE))
-        # Where training is short, the work that is left pays for a new ensemble that sees all the data throughout.
+        # Where training is short, the work that is left pays for a larger ensemble that sees all the data throughout.
         larger = min(work // total // 2 * 2, MAX_MEMBERS)
-        if larger >= members and not (effort.members or effort.steps):
+        if larger > members and not (effort.members or effort.steps):
             curves = [point for point in curves if point[0] == "held_out_loss"]
             again = replace(found, network=Network(plan, larger).to(device), steps=0, curves=curves)
             again.network.favour(share)
