@@ -98,11 +98,13 @@ def compare(suite, name, seed):
 
 def scores(network, panel, prior, cells, actual, marked):
     quantiles = read_quantiles(torch.cat(list(predict_ladders(network, panel, prior, *cells))), suites.DECILES)
+    seen = ~actual.isnan()
+    # A count stands for the interval of ±½ around it. Of rounded quantiles, ties would hide all but gross errors.
+    above = (quantiles - actual[..., None])[seen]
+    gaps = ((above + 0.5).clamp(0, 1) if network.plan.integer else above > 0).double().mean(0) - DECILES
     quantiles = (quantiles.round() if network.plan.integer else quantiles).clamp(min=0)
-    errors, seen = actual[..., None] - quantiles, ~actual.isnan()
+    errors = actual[..., None] - quantiles
     losses = 2 * torch.maximum(DECILES * errors, (DECILES - 1) * errors).mean(-1)
-    below, at_most = ((errors[seen] < 0).double().mean(0), (errors[seen] <= 0).double().mean(0))
-    gaps = DECILES.clamp(below, at_most) - DECILES  # with ties, a right quantile's level lies between the two
     return {
         "loss": float(losses.nansum() / actual.nansum()),
         "event_loss": float(losses[marked].sum() / actual[marked].sum()),
