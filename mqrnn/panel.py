@@ -105,8 +105,12 @@ class Panel:
     @cached_property
     def census(self) -> Census:
         bounds = [0, *((self.offset // CHUNK_ROWS).diff().nonzero()[:, 0] + 1).tolist(), len(self.length)]
-        chunks = [self._count(slice(*pair)) for pair in itertools.pairwise(bounds)]
-        return Census(*map(torch.cat, zip(*chunks, strict=True)))
+        # Filled in place: small results, kept between the chunks' large temporaries, fragment the heap by gigabytes.
+        columns = [part.new_empty(len(self.length)) for part in self._count(slice(1))]
+        for chunk in itertools.starmap(slice, itertools.pairwise(bounds)):
+            for column, part in zip(columns, self._count(chunk), strict=True):
+                column[chunk] = part
+        return Census(*columns)
 
     def _count(self, chunk: slice) -> list[Tensor]:
         length, offset = self.length[chunk], self.offset[chunk]

@@ -54,6 +54,16 @@ def test_shards_give_the_forecasts_and_the_training_arrays_of_the_whole(sharded,
     assert vars(learnt.scalings["price"]) == pytest.approx(vars(model.encoding.scalings["price"]))
 
 
+@pytest.mark.parametrize("rows", [1, 400])
+def test_the_census_is_the_same_in_chunks_of_any_size(sharded, model, monkeypatch, rows):
+    _, data, _ = sharded
+    panel, _ = model.encoding.training_panel(data, data.last)
+    whole = panel.until(100).census
+    monkeypatch.setattr("mqrnn.panel.CHUNK_ROWS", rows)
+    assert len(panel.target) > 2 * rows
+    torch.testing.assert_close(vars(panel.until(100).census), vars(whole), equal_nan=True)
+
+
 @pytest.mark.parametrize("missing", ["zero", "unknown"])
 def test_reading_only_the_recent_history_changes_no_forecast(tmp_path, missing):
     day, item = pl.col("date"), pl.col("item")
