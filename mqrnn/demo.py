@@ -131,7 +131,7 @@ def report(project: Project, folder: Path) -> str:
         "where ts between '2026-03-23' and '2026-03-29' group by all order by all"
     )
     inputs = warehouse.query(
-        "select input, round(100 * importance, 1) as percent from input_importance "
+        "select input, round(100 * importance, 1) + 0.0 as percent from input_importance "  # + 0.0 turns -0.0 to 0.0
         "semi join stored.newest_backtest using (run_id) order by importance desc"
     )
     sample = warehouse.query(
